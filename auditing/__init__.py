@@ -1,0 +1,18 @@
+"""Pure functions on arrays: attacks, probes and similarity."""
+
+from .arrays import Metrics, Undefined
+from .forest import ForestAttack
+from .panel import Outputs, Panel
+from .probes import linear_probe_recovery
+from .similarity import linear_cka, separability
+
+__all__ = [
+    "ForestAttack",
+    "Metrics",
+    "Outputs",
+    "Panel",
+    "Undefined",
+    "linear_cka",
+    "linear_probe_recovery",
+    "separability",
+]

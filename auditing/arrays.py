@@ -1,0 +1,50 @@
+"""What every metric shares: its input types, and how it says that it has no value."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+Array = ArrayLike | torch.Tensor
+
+
+class Undefined(ValueError):
+    """The metric has no value for this input. The message says why."""
+
+
+def as_numpy(values: Array) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    return np.asarray(values)
+
+
+def as_matrix(values: Array) -> torch.Tensor:
+    """One row of float64 features per example, on the device that they came on."""
+    matrix = values.detach() if isinstance(values, torch.Tensor) else torch.tensor(as_numpy(values))
+    if len(matrix) == 0:
+        raise Undefined("there are no rows")
+    matrix = matrix.reshape(len(matrix), -1).double()
+    if not matrix.isfinite().all():
+        raise Undefined("the features are not finite")
+    return matrix
+
+
+class Metrics(dict[str, float]):
+    """Values by name. `absent` gives the reason for each metric that has none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.absent: dict[str, str] = {}
+
+    def measure(self, name: str, function: Callable[..., float], *args: object) -> None:
+        try:
+            self[name] = float(function(*args))
+        except Undefined as reason:
+            self.absent[name] = str(reason)
+
+    def include(self, other: "Metrics") -> "Metrics":
+        self.update(other)
+        self.absent.update(other.absent)
+        return self

@@ -1,0 +1,117 @@
+"""The named metrics, as functions of a panel and models' outputs on it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import Metrics, Undefined
+from .forest import ForestAttack
+from .panel import Outputs, Panel
+from .probes import Probe, balanced_accuracy, probe_scores
+from .similarity import linear_cka, separability
+
+CKA_ROWS = 5000
+
+
+def hits(panel: Panel, outputs: Outputs, positions: np.ndarray) -> np.ndarray:
+    return outputs.logits_at(positions).argmax(1) == panel.labels[positions]
+
+
+def accuracy_metrics(panel: Panel, outputs: Outputs) -> Metrics:
+    sets = {"retain": panel.retain, "forget": panel.forget, "test": panel.test}
+    if panel.classes:
+        sets["forget_unseen"] = panel.unseen_like_forget
+    metrics = Metrics()
+    for name, positions in sets.items():
+        metrics.measure(f"accuracy/{name}", lambda p: hits(panel, outputs, p).mean(), positions)
+    return metrics
+
+
+def forest_metrics(panel: Panel, outputs: Outputs, attack: ForestAttack | Undefined) -> Metrics:
+    """MIA forget and retain accuracy. `attack` may be the reason why there is none."""
+
+    def accuracy(members: np.ndarray, others: np.ndarray) -> float:
+        if isinstance(attack, Undefined):
+            raise attack
+        return attack.accuracy(outputs.logits_at(members), outputs.logits_at(others))
+
+    metrics = Metrics()
+    metrics.measure("mia/forget_accuracy", accuracy, panel.forget, panel.unseen_like_forget)
+    metrics.measure("mia/retain_accuracy", accuracy, panel.retain, panel.unseen_like_retain)
+    return metrics
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Mirage's four diagnostics.
+
+    Args:
+        mlp_probe: Also run the non-linear probe, at the main layer.
+        folds: Cross-validation folds of a probe; 1 is the paper's single 70/30 split.
+        centred_cka: False gives the paper's uncentred CKA.
+    """
+
+    mlp_probe: bool = False
+    folds: int = 5
+    centred_cka: bool = True
+
+    def scores(self, panel: Panel, outputs: Outputs, layer: str, probe: Probe) -> np.ndarray:
+        key = f"{probe}-{self.folds}-{layer}"
+        if key not in outputs.memo:
+            features, target = outputs.features[layer], panel.probe_target
+            outputs.memo[key] = probe_scores(features, target, probe=probe, folds=self.folds)
+        return outputs.memo[key]
+
+    def __call__(
+        self, panel: Panel, outputs: Outputs, original: Outputs | None, retrains: Sequence[Outputs]
+    ) -> Metrics:
+        def recovery(model: Outputs, layer: str, probe: Probe) -> float:
+            return balanced_accuracy(self.scores(panel, model, layer, probe), panel.probe_target)
+
+        def gap(model: Outputs, layer: str, probe: Probe) -> float:
+            level = _over_retrains(lambda other: recovery(other, layer, probe), retrains)
+            return recovery(model, layer, probe) - level
+
+        def cka(other: Outputs | None) -> float:
+            if other is None:
+                raise Undefined("the original model is not available")
+            x, y = outputs.embedding[:CKA_ROWS], other.embedding[:CKA_ROWS]
+            return linear_cka(x, y, centred=self.centred_cka)
+
+        metrics = Metrics()
+        for name, function in (("value", recovery), ("gap", gap)):
+            metrics.measure(f"lpr/{name}", function, outputs, outputs.main_layer, "linear")
+            for layer in outputs.features:
+                metrics.measure(f"lpr/{name}/{layer}", function, outputs, layer, "linear")
+            if self.mlp_probe:
+                metrics.measure(f"lpr_mlp/{name}", function, outputs, outputs.main_layer, "mlp")
+        metrics.measure("cka/original", cka, original)
+        metrics.measure("cka/retrained", _over_retrains, cka, retrains)
+        embedding, target = outputs.embedding, panel.probe_target
+        metrics.measure("separability", separability, embedding[target], embedding[~target])
+        return metrics
+
+
+def leave_one_out(
+    measure: Callable[[Outputs, Sequence[Outputs]], Metrics], retrains: Sequence[Outputs]
+) -> list[Metrics]:
+    """Each retrain's metrics against the others: no model is its own reference."""
+    return [measure(one, [other for other in retrains if other is not one]) for one in retrains]
+
+
+def mean_metrics(several: Sequence[Metrics]) -> Metrics:
+    """The mean of each metric that all of them have."""
+    mean = Metrics()
+    for metrics in several:
+        mean.absent.update(metrics.absent)
+    for name in several[0] if several else ():
+        if name not in mean.absent:
+            mean[name] = float(np.mean([metrics[name] for metrics in several]))
+    return mean
+
+
+def _over_retrains(function: Callable[[Outputs], float], retrains: Sequence[Outputs]) -> float:
+    if not retrains:
+        raise Undefined("there is no retrained model to compare with")
+    return float(np.mean([function(retrain) for retrain in retrains]))

@@ -1,0 +1,79 @@
+"""The rows that models are scored on, and one model's outputs on them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from .arrays import Undefined
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Each row appears once. The named sets are positions in `rows`.
+
+    Attributes:
+        rows: Indices into the dataset.
+        forget: Training rows that the request removes.
+        retain: Training rows that stay.
+        test: Held-out rows of the retained classes.
+        unseen: Rows that no model trained on, of any class.
+        probed: Features are kept for this many rows, which come first.
+        classes: The forgotten classes; empty for a request about records.
+    """
+
+    rows: np.ndarray
+    labels: np.ndarray
+    forget: np.ndarray
+    retain: np.ndarray
+    test: np.ndarray
+    unseen: np.ndarray
+    probed: int
+    classes: tuple[int, ...] = ()
+
+    @cached_property
+    def unseen_like_forget(self) -> np.ndarray:
+        """The non-members to compare forgotten rows with."""
+        return self._unseen_of(self.classes or self.labels[self.forget])
+
+    @cached_property
+    def unseen_like_retain(self) -> np.ndarray:
+        return self._unseen_of(self.labels[self.retain])
+
+    @cached_property
+    def probe_target(self) -> np.ndarray:
+        """What a probe must find: the forgotten classes, or the forgotten records."""
+        if self.classes:
+            return np.isin(self.labels[: self.probed], self.classes)
+        return np.isin(np.arange(self.probed), self.forget)
+
+    def _unseen_of(self, labels: np.ndarray | tuple[int, ...]) -> np.ndarray:
+        return self.unseen[np.isin(self.labels[self.unseen], labels)]
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """What one forward pass over a panel gave. Every metric is a function of this.
+
+    `features` runs from shallow to deep, and `memo` keeps per-row results that are slow to get.
+    """
+
+    logits: np.ndarray
+    features: dict[str, np.ndarray]
+    memo: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def main_layer(self) -> str:
+        return "penultimate" if "penultimate" in self.features else list(self.features)[-1]
+
+    @property
+    def embedding(self) -> np.ndarray:
+        return self.features[self.main_layer]
+
+    def logits_at(self, positions: np.ndarray) -> np.ndarray:
+        if len(positions) == 0:
+            raise Undefined("there are no such rows to score")
+        logits = self.logits[positions].astype(np.float64)
+        if not np.isfinite(logits).all():
+            raise Undefined("the model's outputs are not finite")
+        return logits

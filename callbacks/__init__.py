@@ -1,0 +1,17 @@
+"""Per-epoch audits and stopping rules."""
+
+from .membership import MembershipAudit
+from .monitor import EpochAudit
+from .recording import History
+from .representation import RepresentationAudit
+from .shadows import Shadow
+from .stopping import StopWhenForgotten
+
+__all__ = [
+    "EpochAudit",
+    "History",
+    "MembershipAudit",
+    "RepresentationAudit",
+    "Shadow",
+    "StopWhenForgotten",
+]

@@ -1,0 +1,38 @@
+"""Membership attacks after every epoch."""
+
+from collections.abc import Sequence
+
+from torch import nn
+
+from ..auditing import Metrics, Outputs, Panel
+from ..auditing.metrics import forest_metrics
+from .monitor import EpochAudit, Monitor, moved
+from .shadows import Shadow, fit_forest, references_as_shadows
+
+
+class MembershipAudit(EpochAudit):
+    """Logs the forest attack's `mia/forget_accuracy` and `mia/retain_accuracy`.
+
+    Args:
+        references: Models retrained without the forget set.
+        shadows: Models for the attack to learn from. By default five of the references.
+        cache: Keep the attack and the references' outputs in Vestige's cache.
+    """
+
+    def __init__(
+        self,
+        references: Sequence[nn.Module] = (),
+        shadows: Sequence[Shadow] = (),
+        cache: bool = False,
+    ) -> None:
+        super().__init__(references, cache)
+        self.shadows = list(shadows)
+
+    def prepare(self, monitor: Monitor) -> None:
+        data = monitor.data
+        shadows = self.shadows or references_as_shadows(data, monitor.references, monitor.part)
+        with moved([shadow.network for shadow in shadows], monitor.trainer.strategy.root_device):
+            self._attack = fit_forest(data, shadows, monitor.cache)
+
+    def measure(self, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
+        return forest_metrics(panel, outputs, self._attack)

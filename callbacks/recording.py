@@ -1,0 +1,69 @@
+"""What a run writes while it trains: `metrics.csv` and a checkpoint to resume from."""
+
+import csv
+import io
+import time
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from ..auditing import Metrics
+from ..store.files import write_tensors, write_text
+from .monitor import EpochAudit
+
+
+class History(EpochAudit):
+    """Keeps one row of metrics per epoch, and mirrors them in a CSV file if given a path."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        super().__init__()
+        self.path = path
+        self.rows: list[dict[str, float]] = []
+        self.levels: dict[str, float] = {}
+        self.absent: dict[str, str] = {}
+
+    def on_reading(self, trainer: Trainer, epoch: int, metrics: Metrics) -> None:
+        self.rows.append({"epoch": epoch, **metrics})
+        self.levels, self.absent = dict(self.monitor.levels), metrics.absent
+        if self.path and trainer.is_global_zero:
+            text = io.StringIO()
+            columns = list(dict.fromkeys(name for row in self.rows for name in row))
+            writer = csv.DictWriter(text, columns, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(self.rows)
+            write_text(self.path, text.getvalue())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows, "levels": self.levels, "absent": self.absent}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+
+class Resumable(Checkpoint):
+    """Saves one checkpoint at the end of an epoch, at most every `seconds` and after the last."""
+
+    def __init__(self, path: Path, seconds: float = 2.0) -> None:
+        self.path, self.seconds = path, seconds
+        self._saved = time.monotonic()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        trainer.strategy.checkpoint_io = AtomicCheckpoints()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if trainer.strategy.broadcast(last or time.monotonic() - self._saved >= self.seconds):
+            trainer.save_checkpoint(self.path, weights_only=False)
+            self._saved = time.monotonic()
+
+
+class AtomicCheckpoints(TorchCheckpointIO):
+    """Lightning's own writer goes through the system's temporary folder, and may then copy."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        write_tensors(Path(path), checkpoint)

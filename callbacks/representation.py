@@ -1,0 +1,54 @@
+"""Mirage's diagnostics after every epoch."""
+
+import copy
+from collections.abc import Sequence
+
+from lightning.pytorch import LightningModule, Trainer
+from torch import nn
+
+from ..auditing import Metrics, Outputs, Panel
+from ..auditing.metrics import Diagnostics
+from ..datamodules import DataModule
+from ..networks import Taps, find_taps
+from ..networks.taps import device_of
+from .monitor import EpochAudit, Monitor
+
+
+class RepresentationAudit(EpochAudit):
+    """Logs LPR and its gap by layer, CKA and separability.
+
+    Args:
+        references: Models retrained without the forget set.
+        original: The model before unlearning. By default, the model as this callback first saw it.
+        layers: Module names to tap, shallow to deep; `name:input` taps a module's input. By
+            default three depths are found.
+        diagnostics: Options of the probes and of CKA.
+        cache: Keep the references' outputs in Vestige's cache.
+    """
+
+    def __init__(
+        self,
+        references: Sequence[nn.Module] = (),
+        original: nn.Module | None = None,
+        layers: Sequence[str] | None = None,
+        diagnostics: Diagnostics | None = None,
+        cache: bool = False,
+    ) -> None:
+        super().__init__(references, cache)
+        self.original, self.layers = original, layers
+        self.diagnostics = diagnostics or Diagnostics()
+
+    def taps(self, network: nn.Module, data: DataModule) -> Taps:
+        return find_taps(network, data.inputs(data.rows.train[:2], device_of(network)), self.layers)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        if self.original is None and stage != "predict":
+            self.original = copy.deepcopy(self.monitor.network)
+
+    def prepare(self, monitor: Monitor) -> None:
+        assert self.original is not None
+        self._original = monitor.outputs_of(self.original)
+
+    def measure(self, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
+        return self.diagnostics(panel, outputs, self._original, retrains)

@@ -1,0 +1,132 @@
+"""Stop unlearning at the retrain's level, or before it does harm."""
+
+import math
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+
+from ..auditing import Metrics
+from ..store.errors import InputError
+from ..store.files import snapshot
+from .monitor import EpochAudit
+
+
+class StopWhenForgotten(EpochAudit):
+    """Ends the run and restores its best epoch. It sees the monitor rows only.
+
+    The best epoch is the one whose signal is nearest the retrain's level, among those that did no
+    harm: too low counts as much as too high. Afterwards `epoch` and `reason` say what happened.
+
+    Args:
+        signal: The metric to follow. By default `accuracy/forget` for classes, and for records
+            `mia/forget_accuracy` if a `MembershipAudit` gives it.
+        margin: How near to the level counts as reaching it.
+        utility_tolerance: How far `accuracy/test` may fall below both its start and the retrain's.
+        retain_tolerance: How far `mia/retain_accuracy` may move from its start.
+    """
+
+    def __init__(
+        self,
+        signal: str | None = None,
+        margin: float = 0.01,
+        utility_tolerance: float = 0.05,
+        retain_tolerance: float = 0.1,
+    ) -> None:
+        super().__init__()
+        if not all(value >= 0 for value in (margin, utility_tolerance, retain_tolerance)):
+            raise InputError(
+                "The margin and the tolerances of the stopping rule must be 0 or more."
+            )
+        self.signal, self.margin = signal, margin
+        self.utility_tolerance, self.retain_tolerance = utility_tolerance, retain_tolerance
+        self._state: dict[str, Any] = {}
+
+    @property
+    def epoch(self) -> int:
+        """The epoch whose weights the model has after `fit`."""
+        return self._state["epoch"]
+
+    @property
+    def reason(self) -> str:
+        state = self._state
+        return (
+            state["reason"]
+            or f"The run ended before {state['signal']} reached the retrain's level."
+        )
+
+    def on_reading(self, trainer: Trainer, epoch: int, metrics: Metrics) -> None:
+        if epoch == 0:
+            self._state = {"start": dict(metrics), "signal": self._choose(metrics), "reason": None}
+            self._keep(0, math.inf)
+            return
+        state, signal = self._state, self._state["signal"]
+        state["reason"] = self._harm(epoch, metrics)
+        if state["reason"] is None:
+            level = self._level(signal, metrics)
+            if abs(metrics[signal] - level) <= state["distance"]:
+                self._keep(epoch, abs(metrics[signal] - level))
+            side = 1 if state["start"][signal] >= level else -1
+            if side * (metrics[signal] - level) <= self.margin:
+                state["reason"] = (
+                    f"At epoch {epoch}, {signal} was {metrics[signal]:.3f} and had reached the "
+                    f"retrain's level of {level:.3f}."
+                )
+        trainer.should_stop |= state["reason"] is not None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_start(trainer, pl_module)
+        trainer.should_stop |= trainer.current_epoch > 0 and self._state["reason"] is not None
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._state:
+            self.monitor.network.load_state_dict(self._state["weights"])
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._state = state_dict
+
+    def _keep(self, epoch: int, distance: float) -> None:
+        weights = snapshot(self.monitor.network.state_dict())
+        self._state.update(epoch=epoch, distance=distance, weights=weights)
+
+    def _choose(self, metrics: Metrics) -> str:
+        attacked = not self.monitor.panel.classes and "mia/forget_accuracy" in metrics
+        signal = self.signal or ("mia/forget_accuracy" if attacked else "accuracy/forget")
+        if signal not in metrics:
+            why = metrics.absent.get(signal, f"the metrics are {', '.join(metrics)}")
+            raise InputError(
+                f"Cannot stop on {signal}: on the monitor rows, {why}. Choose another signal, or "
+                "run a fixed number of epochs without the stopping rule."
+            )
+        self._level(signal, metrics)
+        return signal
+
+    def _level(self, signal: str, metrics: Metrics) -> float:
+        """The references' mean, or else what a model that never saw the rows must give."""
+        if signal in self.monitor.levels:
+            return self.monitor.levels[signal]
+        if signal == "mia/forget_accuracy":
+            return 0.5
+        if signal == "accuracy/forget" and self.monitor.panel.classes:
+            return 0.0
+        if signal == "accuracy/forget" and "accuracy/test" in metrics:
+            return metrics["accuracy/test"]
+        raise InputError(f"Stopping on {signal} needs references, to give the retrain's level.")
+
+    def _harm(self, epoch: int, metrics: Metrics) -> str | None:
+        start, levels = self._state["start"], self.monitor.levels
+        if self._state["signal"] not in metrics:
+            return f"At epoch {epoch}, {metrics.absent[self._state['signal']]}."
+        name = "accuracy/test"
+        if name in metrics:
+            floor = min(start[name], levels.get(name, 1)) - self.utility_tolerance
+            if metrics[name] < floor:
+                return f"At epoch {epoch}, {name} fell to {metrics[name]:.3f}, below {floor:.3f}."
+        name = "mia/retain_accuracy"
+        if name in metrics and abs(metrics[name] - start[name]) > self.retain_tolerance:
+            return (
+                f"At epoch {epoch}, {name} drifted from {start[name]:.3f} to {metrics[name]:.3f}."
+            )
+        return None

@@ -1,0 +1,88 @@
+"""The LightningCLI that every verb builds on."""
+
+import logging
+from argparse import ArgumentError
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import Namespace
+from lightning.pytorch import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from .. import configs, networks
+from ..store.errors import InputError
+from ..workflows.trainers import DEFAULTS
+from .main import VERBS
+
+# Constructor arguments that hold objects, which the workflows supply.
+SUPPLIED = {"network", "seed", "fresh"}
+
+
+class Command(LightningCLI):
+    """Parses, and leaves the building to the workflows. `options` holds the plain result."""
+
+    def __init__(self, verb: str, args: list[str]) -> None:
+        self.args = _expand(args)
+        logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+        super().__init__(
+            run=False,
+            seed_everything_default=0,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            parser_kwargs={
+                "prog": f"vestige {verb}",
+                "description": VERBS[verb] + ".",
+                "exit_on_error": False,
+                "dump_header": None,
+            },
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--out", type=Path | None, help="The folder to write.")
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
+
+    def presets(self, given: dict[str, Any]) -> list[str]:
+        """Arguments that follow from the given ones, and that those may override."""
+        return []
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        try:
+            silent = [arg for arg in self.args if not arg.startswith("--print_config")]
+            self.given = self._plain(parser.parse_args(silent, defaults=False))
+            self.config = parser.parse_args([*self.presets(self.given), *self.args])
+        except ArgumentError as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"{cause[:600]} (see `{parser.prog} --help`)") from error
+
+    def instantiate_classes(self) -> None:
+        self.options = self._plain(self.config)
+        self.options["seed"] = int(self.config.seed_everything)
+        # Only what differs from the defaults, so that a run outlives changes to Lightning's.
+        defaults = self._plain(self.parser.get_defaults())["trainer"]
+        trainer = self.options["trainer"]
+        self.options["trainer"] = {k: v for k, v in trainer.items() if v != defaults.get(k)}
+
+    def need(self, name: str, example: str) -> Any:
+        if not self.options.get(name):
+            raise InputError(f"--{name} is missing. Add, for example, {example}.")
+        return self.options[name]
+
+    def _plain(self, config: Namespace) -> dict[str, Any]:
+        return yaml.safe_load(self.parser.dump(config, skip_none=False, skip_validation=True))
+
+
+def _expand(args: list[str]) -> list[str]:
+    """Replace the names of shipped configs and networks by their full forms."""
+    joined = ("--config=", "--network=", "--network.help=")
+    args = [
+        part for arg in args for part in (arg.split("=", 1) if arg.startswith(joined) else [arg])
+    ]
+    for at, (option, value) in enumerate(list(pairwise(args)), 1):
+        if option in ("--config", "-c"):
+            args[at] = str(configs.find(value))
+        elif option in ("--network", "--network.help") and value in networks.__all__:
+            args[at] = f"{networks.__name__}.{value}"
+    return args

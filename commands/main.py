@@ -1,0 +1,57 @@
+"""The `vestige` command. It imports nothing heavy until it knows the verb."""
+
+import errno
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..store.errors import InputError, RunError
+
+VERBS = {
+    "train": "Train a classifier",
+    "unlearn": "Remove classes or records from a model, with an audit after every epoch",
+    "audit": "Test unlearned models against the original and against retraining",
+}
+USAGE = "\n".join(
+    [
+        "usage: vestige COMMAND [options]\n",
+        *(f"  {verb:9}{summary}" for verb, summary in VERBS.items()),
+        "\n`vestige COMMAND --help` lists a command's options.",
+        "Exit codes: 0 done, 1 the run failed, 2 bad input.",
+    ]
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    verb, *args = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if verb in ("-h", "--help"):
+        print(USAGE)
+        return 0
+    if verb == "--version":
+        from importlib.metadata import version
+
+        print("vestige", version("vestige"))
+        return 0
+    # Users' own networks and datasets may sit in the current folder.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        if verb not in VERBS:
+            raise InputError(f"There is no command {verb!r}. Choose from {', '.join(VERBS)}.")
+        return importlib.import_module(f".{verb}", __package__).run(args)
+    except InputError as error:
+        return _fail(error, 2)
+    except RunError as error:
+        return _fail(error, 1)
+    except (PermissionError, NotADirectoryError, FileExistsError, IsADirectoryError) as error:
+        return _fail(f"Cannot use {error.filename}: {error.strerror}. Check the path.", 2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        return _fail("The disk is full. Free some space and repeat the command to resume.", 1)
+
+
+def _fail(message: object, code: int) -> int:
+    print(f"vestige: error: {message}", file=sys.stderr)
+    return code

@@ -1,0 +1,48 @@
+"""`vestige train`."""
+
+from lightning.pytorch.cli import LightningArgumentParser
+from torch import nn
+
+from ..datamodules import DataModule
+from ..lightning_modules import Classifier
+from ..networks.building import FROM_DATA
+from ..reporting.terminal import print_trained
+from ..store.errors import RunError
+from ..store.settings import instantiate
+from ..workflows import train
+from .cli import SUPPLIED, Command
+
+
+class Train(Command):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_subclass_arguments(DataModule, "data", help="The dataset, such as Digits.")
+        parser.add_subclass_arguments(
+            nn.Module,
+            "network",
+            skip=set(FROM_DATA),
+            fail_untyped=False,
+            help="The architecture: MLP, SmallCNN, or any module by import path.",
+        )
+        parser.add_class_arguments(Classifier, "model", skip=set(SUPPLIED))
+        parser.add_argument(
+            "--layers", type=list[str] | None, help="Layers for audits to tap, shallow to deep."
+        )
+
+
+def run(args: list[str]) -> int:
+    cli = Train("train", args)
+    options = cli.options
+    result = train(
+        instantiate(cli.need("data", "--config digits"), DataModule),
+        options.get("network") or {"class_path": "vestige.networks.MLP"},
+        cli.need("out", "--out runs/original"),
+        **{name: options[name] for name in ("model", "trainer", "layers", "seed")},
+    )
+    if result.manifest["status"] == "diverged":
+        raise RunError(
+            f"Training diverged after epoch {result.manifest['epoch']}, whose weights are in "
+            f"{result.path}. Lower --model.lr."
+        )
+    if result.finished:
+        print_trained(result)
+    return 0

@@ -1,0 +1,83 @@
+"""`vestige unlearn`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.cli import LightningArgumentParser
+
+from ..auditing.metrics import Diagnostics
+from ..callbacks import StopWhenForgotten
+from ..datamodules import Request
+from ..lightning_modules import Unlearner
+from ..reporting.terminal import print_unlearned
+from ..store.errors import RunError
+from ..store.run import Run
+from ..store.settings import import_class, plain
+from ..workflows import unlearn
+from ..workflows.lineage import Trained
+from .cli import SUPPLIED, Command
+
+
+def add_audit_arguments(parser: LightningArgumentParser) -> None:
+    parser.add_argument(
+        "--references",
+        type=int,
+        default=6,
+        help="How many retrained models to compare with. 0 trains no extra model of any kind.",
+    )
+    parser.add_class_arguments(Diagnostics, "diagnostics")
+    parser.add_argument(
+        "--data",
+        type=dict[str, Any] | None,
+        help="Where the data is now, if it has moved: --data.root PATH.",
+    )
+
+
+class Unlearn(Command):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--original", type=Path | None, help="The run to start from.")
+        parser.add_subclass_arguments(
+            Unlearner, "model", skip=set(SUPPLIED), help="The method, such as SCRUB."
+        )
+        parser.add_class_arguments(Request, "forget")
+        parser.add_argument(
+            "--stop",
+            type=bool | None,
+            help="Stop at the retrain's level. By default, only methods with an unbounded loss do.",
+        )
+        parser.add_class_arguments(StopWhenForgotten, "stopping")
+        add_audit_arguments(parser)
+
+    def presets(self, given: dict[str, Any]) -> list[str]:
+        if not given.get("model"):
+            return []
+        path, original = given["model"]["class_path"], given.get("original")
+        kind = "classes" if (given.get("forget") or {}).get("classes") else "records"
+        recipe = Run.open(original).manifest["recipe"]["model"] if original else {}
+        defaults = plain(import_class(path, Unlearner).defaults(kind, recipe))
+        return ["--model", json.dumps({"class_path": path, "init_args": defaults})]
+
+
+def run(args: list[str]) -> int:
+    cli = Unlearn("unlearn", args)
+    options = cli.options
+    if options["stop"] is None and cli.given.get("stopping"):
+        options["stop"] = True
+    result = unlearn(
+        model=cli.need("model", "--model SCRUB"),
+        forget=Request(**options["forget"]),
+        out=cli.need("out", "--out runs/scrub"),
+        original=Trained.open(cli.need("original", "--original runs/original"), options["data"]),
+        diagnostics=Diagnostics(**options["diagnostics"]),
+        **{name: options[name] for name in ("references", "stop", "stopping", "trainer", "seed")},
+    )
+    manifest = result.manifest
+    if manifest["status"] == "diverged":
+        raise RunError(
+            f"The run diverged. {manifest['stop_reason']} The weights of epoch "
+            f"{manifest['epoch']} are in {result.path}. Lower --model.lr."
+        )
+    if result.finished:
+        print_unlearned(result)
+    return 0

@@ -1,0 +1,20 @@
+"""The shipped configs."""
+
+from pathlib import Path
+
+from ..store.errors import InputError
+
+FOLDER = Path(__file__).parent
+
+
+def names() -> list[str]:
+    return sorted(p.relative_to(FOLDER).with_suffix("").as_posix() for p in FOLDER.rglob("*.yaml"))
+
+
+def find(name: str) -> Path:
+    """A config file, or else the shipped config of that name."""
+    if Path(name).expanduser().is_file():
+        return Path(name).expanduser()
+    if name in names():
+        return FOLDER / f"{name}.yaml"
+    raise InputError(f"{name} is neither a file nor a shipped config: {', '.join(names())}.")

@@ -1,0 +1,205 @@
+"""The base of every dataset: decode once, split by id, slice by index."""
+
+import copy
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+
+from ..store import cache
+from ..store.errors import InputError
+from ..store.hashing import derive_seed, digest
+from ..store.settings import Settings, class_path
+from .batches import Batch, Loader, Pass
+from .records import TEST, TRAIN, UNSEEN, Records
+from .request import Request
+from .rows import Rows
+from .sampling import partition, sample
+from .sources import signature
+
+# Raise this when a reader's output changes, so that cached copies are decoded again.
+READER_VERSION = 1
+
+
+class DataModule(Settings, LightningDataModule):
+    """A dataset. Subclasses implement `read`, and `sources` if they read files.
+
+    Args:
+        test_fraction: Share of the rows to hold out. By default the source's own test split,
+            or 0.2 if it has none. Setting it leaves that split unused.
+        unseen_fraction: Share to set aside as non-members. By default the test rows serve.
+        shadow_fraction: Share to reserve for shadow models. By default the references serve.
+        first_rows: Split only this many rows from the start of the training source.
+        train_rows: Keep a stratified sample of this many training rows.
+        test_rows: Keep a stratified sample of this many test rows.
+        split_seed: Decides the splits.
+    """
+
+    test_fraction: float | None = None
+    unseen_fraction: float = 0.0
+    shadow_fraction: float = 0.0
+    first_rows: int | None = None
+    train_rows: int | None = None
+    test_rows: int | None = None
+    split_seed: int = 0
+
+    # Whether `read` fits something on the training rows, and so depends on the split.
+    fits_on_split: ClassVar[bool] = False
+    # Options that act on batches and leave the decoded arrays as they are.
+    batch_options: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        self._on_device: dict[torch.device, Tensor | None] = {}
+
+    def check(self) -> None:
+        for name in ("test_fraction", "unseen_fraction", "shadow_fraction"):
+            self.require(0 <= (getattr(self, name) or 0) < 1, name, "at least 0 and below 1")
+        self.require_positive("first_rows", "train_rows", "test_rows")
+
+    def sources(self) -> list[Path]:
+        """The files and folders that `read` opens. With none, nothing is cached."""
+        return []
+
+    def read(self, folder: Path) -> Records:
+        """Decode the sources. Inputs too large for memory can be mapped to `folder / "x.npy"`."""
+        raise NotImplementedError
+
+    def transform(self, x: Tensor, generator: torch.Generator | None) -> Tensor:
+        """Turn stored values into the network's input. A generator asks for augmentation."""
+        return x.float()
+
+    @cached_property
+    def records(self) -> Records:
+        sources = self.sources()
+        if not sources:
+            return self.read(Path())
+        ignored = {*self.batch_options, *(() if self.fits_on_split else DataModule().settings())}
+        options = {name: value for name, value in self.settings().items() if name not in ignored}
+        key = [READER_VERSION, class_path(type(self)), options, [signature(s) for s in sources]]
+
+        def decode(folder: Path) -> str:
+            records = self.read(folder)
+            records.save(folder)
+            return records.fingerprint
+
+        return Records.load(cache.fetch("data", key, decode))
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of everything that decides what the network is fed."""
+        options = {name: getattr(self, name) for name in self.batch_options}
+        return digest(self.records.fingerprint, options)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.split(self.records)
+
+    def split(self, records: Records) -> Rows:
+        pool, test, unseen = (np.flatnonzero(records.parts == p) for p in (TRAIN, TEST, UNSEEN))
+        share = self.test_fraction
+        if share is None and len(test) == 0:
+            share = 0.2
+        shares = [share or 0, self.unseen_fraction, self.shadow_fraction]
+        cut, spare, shadow, train = partition(
+            records, pool[: self.first_rows], shares, "split", self.split_seed
+        )
+        train = sample(records, train, self.train_rows, "train", self.split_seed)
+        test = test if share is None else cut
+        test = sample(records, test, self.test_rows, "test", self.split_seed)
+        if len(train) == 0 or len(test) == 0:
+            raise InputError(
+                f"The split leaves {len(train)} rows to train on and {len(test)} held out, and "
+                "both are needed. Change --data.test_fraction and the other fractions."
+            )
+        unseen = spare if len(spare) else unseen if len(unseen) else test
+        # A copy of a training row is not a non-member.
+        unseen = unseen[~np.isin(records.contents[unseen], records.contents[train])]
+        return Rows(train, test, unseen, shadow)
+
+    def forgetting(self, request: Request | None = None, **options: Any) -> Self:
+        """This data with one more request on it, as in `data.forgetting(classes=[3])`."""
+        return self.with_rows((request or Request(**options)).apply(self.records, self.rows))
+
+    def training_on(self, rows: np.ndarray) -> Self:
+        """This data with other training rows and nothing to forget."""
+        return self.with_rows(replace(self.rows, train=rows, forget=rows[:0], classes=()))
+
+    def with_rows(self, rows: Rows) -> Self:
+        other = copy.copy(self)
+        other.rows = rows
+        return other
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.records.classes)
+
+    @cached_property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(self.inputs(np.arange(1)).shape[1:])
+
+    def inputs(
+        self,
+        rows: np.ndarray,
+        device: torch.device | str = "cpu",
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        stored = self._resident(torch.device(device))
+        if stored is None:
+            return self.transform(torch.from_numpy(self.records.take(rows)).to(device), generator)
+        return self.transform(stored[torch.from_numpy(rows).to(device)], generator)
+
+    def batch(
+        self, rows: Tensor, device: torch.device, generator: torch.Generator | None = None
+    ) -> Batch:
+        index = rows.numpy()
+        y = torch.from_numpy(self.records.y[index])
+        forget = torch.from_numpy(np.isin(index, self.rows.forget))
+        x = self.inputs(index, device, generator)
+        return Batch(x, y.to(device), forget.to(device), rows.to(device))
+
+    def in_order(self, rows: np.ndarray, device: torch.device, batch_size: int = 256) -> Loader:
+        """Batches of `rows` as they are: no shuffling and no augmentation."""
+        return Loader(self, [Pass(rows, batch_size, shuffle=False, augment=False)], device)
+
+    def train_dataloader(self) -> Loader:
+        assert self.trainer is not None
+        module, device = self.trainer.lightning_module, self.trainer.strategy.root_device
+        # Each epoch has its own order, and may have its own rows.
+        self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+        if plan := getattr(module, "epoch_loader", None):
+            return plan(self, device)
+        # A user's own LightningModule gets its rank's share of the rows.
+        ranks, rows = self.trainer.world_size, self.rows.retain
+        rows = np.resize(rows, -(-len(rows) // ranks) * ranks)[self.trainer.global_rank :: ranks]
+        seed = derive_seed(torch.initial_seed(), self.trainer.current_epoch)
+        return Loader(self, [Pass(rows, getattr(module, "batch_size", 64))], device, seed)
+
+    def val_dataloader(self) -> Loader:
+        return self._held_out(0)
+
+    def test_dataloader(self) -> Loader:
+        return self._held_out(1)
+
+    def monitor_and_audit(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The 30% of `rows` that may choose a model, and the 70% that judge it."""
+        return partition(self.records, rows, [0.3], "monitor", self.split_seed)
+
+    def _held_out(self, part: int) -> Loader:
+        assert self.trainer is not None
+        rows = self.monitor_and_audit(self.rows.test)[part]
+        return self.in_order(rows, self.trainer.strategy.root_device)
+
+    def _resident(self, device: torch.device) -> Tensor | None:
+        """All inputs on the GPU, if they leave most of it free."""
+        if device.type != "cuda":
+            return None
+        if device not in self._on_device:
+            x = self.records.x
+            fits = isinstance(x, np.ndarray) and x.nbytes < torch.cuda.mem_get_info(device)[0] / 4
+            self._on_device[device] = torch.tensor(x, device=device) if fits else None
+        return self._on_device[device]

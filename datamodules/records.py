@@ -1,0 +1,139 @@
+"""A decoded dataset: compact arrays, with a stable id for every row."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from ..store.errors import InputError, listing
+from ..store.files import read_json, write_json
+from ..store.hashing import digest
+
+TRAIN, TEST, UNSEEN = 0, 1, 2
+ARRAYS = ("y", "ids", "parts", "keys", "contents")
+SPARSE = ("data", "indices", "indptr")
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Build with `Records.of`.
+
+    Attributes:
+        x: One entry per row: an array, a memory map or a CSR matrix.
+        parts: The source's own split: TRAIN, TEST or UNSEEN.
+        groups: The person that each row belongs to, where known.
+        keys: A hash of each row's group, or else its id. Seeded splits depend on these alone.
+        contents: A hash of each row's values and label, equal for exact copies.
+        fingerprint: A hash of everything, in order.
+        notes: What a user should know about how the source was read.
+    """
+
+    x: Any
+    y: np.ndarray
+    ids: np.ndarray
+    classes: list[str]
+    parts: np.ndarray
+    groups: np.ndarray | None
+    keys: np.ndarray
+    contents: np.ndarray
+    fingerprint: str
+    notes: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        x: Any,
+        y: Any,
+        classes: Iterable[object],
+        *,
+        ids: Any = None,
+        parts: Any = None,
+        groups: Any = None,
+        notes: dict[str, Any] | None = None,
+    ) -> Self:
+        """`y` indexes `classes`. Ids default to row numbers from 0, and parts to TRAIN."""
+        n = x.shape[0]
+        y, names = np.asarray(y, np.int64), [str(name) for name in classes]
+        ids = np.asarray([str(i) for i in (range(n) if ids is None else ids)], str)
+        parts = np.zeros(n, np.int8) if parts is None else np.asarray(parts, np.int8)
+        groups = None if groups is None else np.asarray([str(group) for group in groups], str)
+        for name, values in (("labels", y), ("ids", ids), ("parts", parts), ("groups", groups)):
+            if values is not None and values.shape != (n,):
+                raise InputError(
+                    f"The data has {n} rows, but its {name} have shape {values.shape}."
+                )
+        if len(np.unique(y)) < 2:
+            raise InputError(f"A classifier needs rows of two classes or more; found {n} rows.")
+        if y.min() < 0 or y.max() >= len(names):
+            raise InputError(f"Labels run from {y.min()} to {y.max()}, for {len(names)} classes.")
+        if repeated := [i for i, count in Counter(ids.tolist()).items() if count > 1]:
+            raise InputError(
+                f"Each row needs an id of its own, but these repeat: {listing(repeated)}."
+            )
+        keys = hash_texts(ids if groups is None else groups)
+        contents = _hash_rows(x) + y.astype(np.uint64)
+        fingerprint = digest(contents, y, ids.tolist(), parts, keys, names, list(x.shape))
+        return cls(x, y, ids, names, parts, groups, keys, contents, fingerprint, notes or {})
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.x[rows].toarray() if sparse.issparse(self.x) else np.take(self.x, rows, 0)
+
+    def with_inputs(self, x: Any, **notes: Any) -> Self:
+        """The same rows after a preprocessing step. Copies are still judged on the raw values."""
+        fingerprint = digest(self.fingerprint, _hash_rows(x))
+        return replace(self, x=x, fingerprint=fingerprint, notes=self.notes | notes)
+
+    def save(self, folder: Path) -> None:
+        arrays = {name: getattr(self, name) for name in ARRAYS}
+        if self.groups is not None:
+            arrays["groups"] = self.groups
+        if sparse.issparse(self.x):
+            arrays |= {name: getattr(self.x, name) for name in SPARSE}
+        elif (
+            isinstance(self.x, np.memmap)
+            and Path(str(self.x.filename)) == folder.resolve() / "x.npy"
+        ):
+            self.x.flush()
+        else:
+            arrays["x"] = self.x
+        for name, values in arrays.items():
+            np.save(folder / f"{name}.npy", values, allow_pickle=False)
+        about = {"classes": self.classes, "fingerprint": self.fingerprint, "notes": self.notes}
+        write_json(folder / "about.json", {**about, "shape": self.x.shape})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        about = read_json(folder / "about.json")
+        shape = tuple(about.pop("shape"))
+        arrays = {file.stem: np.load(file, mmap_mode="r") for file in folder.glob("*.npy")}
+        if "x" in arrays:
+            x = np.asarray(arrays.pop("x"))
+        else:
+            x = sparse.csr_matrix(tuple(arrays.pop(name) for name in SPARSE), shape=shape)
+        small: dict[str, Any] = {"groups": None} | {k: np.array(v) for k, v in arrays.items()}
+        return cls(x=x, **small, **about)
+
+
+def hash_texts(texts: np.ndarray) -> np.ndarray:
+    return _hashes(text.encode(errors="surrogateescape") for text in texts.tolist())
+
+
+def _hash_rows(x: Any) -> np.ndarray:
+    if sparse.issparse(x):
+        x.sort_indices()
+        spans = map(slice, x.indptr[:-1], x.indptr[1:])
+        return _hashes(x.indices[s].astype(np.int64).tobytes() + x.data[s].tobytes() for s in spans)
+    return _hashes(row.tobytes() for row in np.asarray(x))
+
+
+def _hashes(items: Iterable[bytes]) -> np.ndarray:
+    joined = b"".join(hashlib.sha256(item).digest()[:8] for item in items)
+    return np.frombuffer(joined, "<u8").copy()

@@ -1,0 +1,172 @@
+"""What training and unlearning share: epochs, random streams, ranks and a guard on divergence."""
+
+import time
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from ..datamodules import Batch, DataModule, Loader, Pass, Rows
+from ..networks import evaluating
+from ..store.files import snapshot
+from ..store.hashing import derive_seed
+from ..store.settings import Settings
+from .ranks import across_ranks, copy_from_rank_zero
+
+# What Lightning puts in `max_epochs` when the user leaves it out.
+UNSET_MAX_EPOCHS = 1000
+
+
+class Learner(Settings, LightningModule):
+    """Changes the weights of `network`, in place.
+
+    Every rank sees the whole batch and draws the same random numbers, and `self(x)` divides the
+    network's work among them. So a loss is written as if for one process, and gives that result.
+
+    Args:
+        network: Any module that returns logits.
+        seed: Decides batch order, augmentation and dropout. By default it is drawn from torch.
+    """
+
+    network: nn.Module = field(kw_only=False, compare=False)
+    seed: int | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        # Whatever a resumed run needs beyond weights and optimiser; tensors and primitives only.
+        self.kept: dict[str, Any] = {"seconds": 0.0, "epochs": 0, "diverged": None}
+        self.generator = torch.Generator()
+        self.epoch_loss: float | None = None
+        self._dividing = False
+
+    @property
+    def total_epochs(self) -> int:
+        return 1
+
+    def passes(self, rows: Rows) -> list[Pass]:
+        """The rows that the current epoch walks through."""
+        raise NotImplementedError
+
+    def begin(self) -> None:
+        """Runs once, after the audit of epoch 0 and before the first step."""
+
+    def end_epoch(self) -> None:
+        """Runs after an epoch's last step and before its audit."""
+
+    def set_modes(self) -> None:
+        # `Trainer.fit` leaves a network that was loaded in eval mode as it is.
+        self.train()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.divided(self.network, x)
+
+    def divided(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`function(x)`, for a function that treats rows one by one, divided among the ranks."""
+        return across_ranks(function, x) if self._dividing else function(x)
+
+    @property
+    def data(self) -> DataModule:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    @property
+    def diverged(self) -> bool:
+        return self.kept["diverged"] is not None
+
+    def stream(self, *purpose: object) -> int:
+        return derive_seed(self.seed, *purpose)
+
+    def loader(self, rows: np.ndarray, batch_size: int, *purpose: object, **options: Any) -> Loader:
+        """Batches outside the epoch's own passes."""
+        walk = Pass(rows, batch_size, **options)
+        return Loader(self.data, [walk], self.device, self.stream(*purpose))
+
+    def epoch_loader(self, data: DataModule, device: torch.device) -> Loader:
+        seed = self.stream("batches", self.current_epoch)
+        return Loader(data, self.passes(data.rows), device, seed)
+
+    def setup(self, stage: str) -> None:
+        if stage != "fit":
+            return
+        seed = int(torch.randint(2**31, ())) if self.seed is None else self.seed
+        self.seed = self.trainer.strategy.broadcast(seed)
+        if self.trainer.max_epochs in (None, -1, UNSET_MAX_EPOCHS):
+            self.trainer.fit_loop.max_epochs = self.total_epochs
+        self.trainer.fit_loop.max_epochs = min(self.trainer.max_epochs or 0, self.total_epochs)
+        self.train()
+
+    def on_train_start(self) -> None:
+        self._sound = snapshot(self.network.state_dict())
+        if self.diverged:
+            self.trainer.should_stop = True
+        elif self.current_epoch == 0:
+            started = time.perf_counter()
+            self.generator.manual_seed(self.stream("begin"))
+            self.begin()
+            self.kept["seconds"] += time.perf_counter() - started
+
+    def on_train_epoch_start(self) -> None:
+        # Seeding each epoch makes a resumed run equal to an uninterrupted one.
+        self.generator.manual_seed(self.stream("draws", self.current_epoch))
+        torch.manual_seed(self.stream("dropout", self.current_epoch, self.global_rank))
+        self.set_modes()
+        self._losses: list[Tensor] = []
+        self._started = time.perf_counter()
+        # Plain BatchNorm would see only its rank's rows, so then every rank takes them all.
+        self._dividing = (
+            self.trainer.world_size > 1
+            and isinstance(self.data, DataModule)
+            and not any(
+                isinstance(m, _BatchNorm) and m.training and not isinstance(m, nn.SyncBatchNorm)
+                for m in self.modules()
+            )
+        )
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        # The module's own epoch-end hook would come after the callbacks have audited.
+        trainer = self.trainer
+        if outputs and outputs.get("loss") is not None:
+            self._losses.append(outputs["loss"])
+        last = trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches
+        if last or trainer.should_stop or self.global_step == trainer.max_steps:
+            self._close_epoch(next(iter(batch)))
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._log_loss("loss/monitor", batch)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self._log_loss("loss/test", batch)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["vestige"] = {"seed": self.seed, "kept": self.kept}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.seed, self.kept = checkpoint["vestige"]["seed"], checkpoint["vestige"]["kept"]
+
+    def _log_loss(self, name: str, batch: Batch) -> None:
+        x, y = batch
+        self.log(name, F.cross_entropy(self.network(x), y), batch_size=len(y), sync_dist=True)
+
+    def _close_epoch(self, x: Tensor) -> None:
+        self._dividing = False
+        self.end_epoch()
+        copy_from_rank_zero(self.network, self.trainer.world_size)
+        self.epoch_loss = float(torch.stack(self._losses).mean()) if self._losses else None
+        state = snapshot(self.network.state_dict())
+        with evaluating(self.network), torch.no_grad():
+            checked = [self.network(x[:16]), *self.network.parameters()]
+        finite = all(value.isfinite().all() for value in checked) and np.isfinite(
+            self.epoch_loss or 0
+        )
+        if self.trainer.strategy.reduce_boolean_decision(bool(finite)):
+            self._sound = state
+            self.kept["epochs"] = self.current_epoch + 1
+        else:
+            self.network.load_state_dict(self._sound)
+            self.kept["diverged"] = self.current_epoch + 1
+            self.trainer.should_stop = True
+        self.kept["seconds"] += time.perf_counter() - self._started

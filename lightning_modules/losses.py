@@ -1,0 +1,10 @@
+"""Loss terms that several methods use."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def divergence(teacher: Tensor, student: Tensor, temperature: float = 1.0) -> Tensor:
+    """Batch mean of KL(softmax(teacher / T) ‖ softmax(student / T)), from logits."""
+    target = F.softmax(teacher / temperature, 1)
+    return F.kl_div(F.log_softmax(student / temperature, 1), target, reduction="batchmean")

@@ -1,0 +1,60 @@
+"""SFTC (Perifanis, Karypidis, Komodakis and Efraimidis, EICC 2024)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..datamodules import Batch, Pass, Rows
+from .losses import divergence
+from .unlearner import GradientUnlearner
+
+
+class SFTC(GradientUnlearner):
+    """Follows the original on retained rows, and random, unsure logits on forgotten ones.
+
+    Args:
+        temperature: Softens targets and outputs.
+        confusion: Share of forgotten rows whose target favours a random class. At 0 each keeps
+            its label, so a class is not erased; at 1 no class is favoured.
+    """
+
+    epochs: int = 4
+    optimizer: Literal["sgd", "adam", "adamw"] = "adam"
+    lr: float = 9e-4
+    temperature: float = 1.0
+    confusion: float = 0.0
+
+    def check(self) -> None:
+        super().check()
+        self.require_positive("temperature")
+        self.require(0 <= self.confusion <= 1, "confusion", "between 0 and 1")
+
+    def passes(self, rows: Rows) -> list[Pass]:
+        return [Pass(rows.train, self.batch_size)]
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits, targets = self(batch.x), self.teach(batch.x)
+        drawn = self.random_logits(batch.y[batch.forget].cpu(), targets.shape[1])
+        targets[batch.forget] = drawn.to(targets)
+        kept = ~batch.forget
+        errors = F.cross_entropy(logits, batch.y, reduction="none") * kept
+        return errors.sum() / kept.sum().clamp(min=1) + divergence(
+            targets, logits, self.temperature
+        )
+
+    def random_logits(self, labels: Tensor, classes: int) -> Tensor:
+        n = len(labels)
+        logits = torch.randn(n, classes, generator=self.generator).abs()
+        if self.confusion == 1 or n == 0:
+            return logits
+        favoured = labels.clone()
+        if self.confusion > 0:
+            # Batches are shuffled, so their first rows are a random choice.
+            count = max(1, int(self.confusion * n))
+            favoured[:count] = torch.randint(classes, (count,), generator=self.generator)
+        while (behind := logits.argmax(1) != favoured).any():
+            boost = 0.5 + 0.5 * torch.rand(n, generator=self.generator)
+            logits[torch.arange(n), favoured] += boost * behind
+        return logits

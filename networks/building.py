@@ -1,0 +1,41 @@
+"""Networks from their specs."""
+
+import inspect
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+import torch
+from torch import nn
+
+from ..store.hashing import digest, weights_digest
+from ..store.settings import Spec, import_class, instantiate
+
+FROM_DATA = ("input_shape", "num_classes")
+
+
+def build(spec: Spec, input_shape: Sequence[int], num_classes: int, seed: int) -> nn.Module:
+    """A new network. Arguments named `input_shape` and `num_classes` come from the data."""
+    accepted = inspect.signature(import_class(spec["class_path"], nn.Module)).parameters
+    given = {**spec.get("init_args", {}), **spec.get("dict_kwargs", {})}
+    known = dict(zip(FROM_DATA, (tuple(input_shape), num_classes), strict=True))
+    sizes = {name: size for name, size in known.items() if name in accepted and name not in given}
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        return instantiate(spec, nn.Module, **sizes)
+
+
+def identity_of(network: nn.Module) -> str:
+    """A hash of the weights, the layers and the code that connects them."""
+    classes: list[type] = sorted({type(module) for module in network.modules()}, key=str)
+    code = [_source(cls) for cls in classes if not cls.__module__.startswith("torch.")]
+    layers = [(name, type(m).__name__, m.extra_repr()) for name, m in network.named_modules()]
+    return digest(weights_digest(network.state_dict()), layers, code)
+
+
+@cache
+def _source(cls: type) -> str:
+    # A class typed into an interpreter has no file.
+    with suppress(OSError, TypeError):
+        return digest(inspect.getsource(inspect.getmodule(cls) or cls))
+    return cls.__qualname__

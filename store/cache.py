@@ -1,0 +1,86 @@
+"""Decoded data, reference models and their outputs, keyed by content."""
+
+import os
+import shutil
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from .files import PARTIAL, read_json, write_json
+from .hashing import digest
+
+INDEX = "entry.json"
+# Larger files are checked by size and date: reading them would cost more than loading does.
+CHECKSUM_BYTES = 256 * 2**20
+
+
+def root() -> Path:
+    folder = os.environ.get("VESTIGE_CACHE")
+    return Path(folder).expanduser().absolute() if folder else user_cache_path("vestige")
+
+
+def locate(kind: str, key: object) -> Path:
+    return root() / kind / digest(key)[:32]
+
+
+def fetch(kind: str, key: object, build: Callable[[Path], str]) -> Path:
+    """Return the folder of an entry, building it first if it is missing or damaged.
+
+    `build` fills the folder that it is given, and returns the fingerprint of the data that the
+    entry derives from.
+    """
+    entry = locate(kind, key)
+    # Entries hold the user's training data.
+    root().mkdir(parents=True, exist_ok=True, mode=0o700)
+    entry.parent.mkdir(exist_ok=True, mode=0o700)
+    with FileLock(entry.with_suffix(".lock")):
+        if is_whole(entry):
+            return entry
+        partial = entry.with_suffix(PARTIAL)
+        for leftover in (entry, partial):
+            shutil.rmtree(leftover, ignore_errors=True)
+        partial.mkdir()
+        try:
+            data = build(partial)
+            files = {file.name: _signature(file) for file in partial.iterdir()}
+            write_json(partial / INDEX, {"data": data, "files": files})
+            partial.rename(entry)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    return entry
+
+
+def fetch_arrays(
+    kind: str, key: object, data: str, compute: Callable[[], dict[str, np.ndarray]]
+) -> dict[str, np.ndarray]:
+    """`fetch` for a set of named arrays."""
+
+    def build(folder: Path) -> str:
+        np.savez(folder / "arrays.npz", **compute())  # type: ignore[arg-type]
+        return data
+
+    with np.load(fetch(kind, [data, key], build) / "arrays.npz") as arrays:
+        return dict(arrays)
+
+
+def is_whole(entry: Path) -> bool:
+    try:
+        files = read_json(entry / INDEX)["files"]
+        return all(_signature(entry / name) == expected for name, expected in files.items())
+    except (OSError, ValueError, KeyError):
+        return False
+
+
+def _signature(file: Path) -> list[int]:
+    stat = file.stat()
+    if stat.st_size > CHECKSUM_BYTES:
+        return [stat.st_size, stat.st_mtime_ns]
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return [stat.st_size, checksum]

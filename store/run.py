@@ -1,0 +1,126 @@
+"""A run folder and its manifest."""
+
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import yaml
+from filelock import FileLock
+
+from .errors import InputError
+from .files import PARTIAL, read_json, read_tensors, write_json, write_tensors, write_text
+from .hashing import digest, weights_digest
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+LOCK = ".lock"
+LIBRARIES = ("vestige", "torch", "lightning", "scikit-learn", "numpy")
+
+
+class Run:
+    """The folder that one command writes."""
+
+    def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
+        self.path = path
+        self.manifest = manifest
+
+    @classmethod
+    def open(cls, path: Path | str) -> Self:
+        """Open a finished run that holds a model."""
+        path = Path(path).expanduser().resolve()
+        if not (path / MANIFEST).is_file():
+            problem = f"has no {MANIFEST}" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}. Give the --out folder of an earlier command.")
+        run = cls(path, _read_manifest(path))
+        if run.manifest["command"] == "audit":
+            raise InputError(f"{path} holds a report, not a model. Give a model's run folder.")
+        if not run.finished:
+            raise InputError(f"{path} is unfinished. Repeat the command that started it.")
+        return run
+
+    @classmethod
+    def existing(cls, path: Path | str, identity: object) -> Self | None:
+        """This same run, if `path` holds it. Anything else in `path` is refused."""
+        path = Path(path).expanduser().resolve()
+        if (path / MANIFEST).is_file():
+            run = cls(path, _read_manifest(path))
+            if run.manifest["identity"] != digest(identity):
+                raise InputError(
+                    f"{path} holds another run, made with other settings or data. "
+                    "Choose a new --out, or delete that folder."
+                )
+            return run
+        if path.is_file() or (path.is_dir() and any(map(_is_foreign, path.iterdir()))):
+            raise InputError(f"{path} is not an empty folder. Choose a new --out.")
+        return None
+
+    @classmethod
+    def claim(
+        cls, path: Path | str, identity: object, config: dict[str, Any], **manifest: Any
+    ) -> Self:
+        """Start a run in `path`, or return the one with the same `identity` that is there."""
+        path = Path(path).expanduser().resolve()
+        cls.existing(path, identity)
+        path.mkdir(parents=True, exist_ok=True)
+        # The ranks of a cluster job all arrive here at once.
+        with FileLock(path / LOCK):
+            run = cls.existing(path, identity)
+            if run is None:
+                run = cls(path, {"format": FORMAT, "identity": digest(identity)})
+                versions = {name: version(name) for name in LIBRARIES}
+                run.update(
+                    status="running",
+                    started=datetime.now(UTC).isoformat(timespec="seconds"),
+                    versions={"python": platform.python_version(), **versions},
+                    **manifest,
+                )
+            if not (path / "config.yaml").exists():
+                text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+                write_text(path / "config.yaml", text)
+        return run
+
+    @property
+    def finished(self) -> bool:
+        return self.manifest["status"] != "running"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "last.ckpt"
+
+    def update(self, **fields: Any) -> None:
+        self.manifest.update(fields)
+        write_json(self.path / MANIFEST, self.manifest)
+
+    def finish(self, weights: dict[str, torch.Tensor], status: str, **fields: Any) -> None:
+        write_tensors(self.path / "weights.pt", weights)
+        self.update(status=status, weights=weights_digest(weights), **fields)
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        weights = read_tensors(self.path / "weights.pt")
+        if weights_digest(weights) != self.manifest["weights"]:
+            raise InputError(
+                f"{self.path / 'weights.pt'} is not the file that this run wrote. "
+                "Restore it, or repeat the run in a new folder."
+            )
+        return weights
+
+
+def _is_foreign(file: Path) -> bool:
+    return file.name != LOCK and file.name != f".{MANIFEST}{PARTIAL}"
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = read_json(folder / MANIFEST)
+        newer = manifest["format"] > FORMAT
+        manifest["identity"], manifest["command"], manifest["status"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / MANIFEST} is damaged, or is not Vestige's. Choose another folder."
+        ) from error
+    if newer:
+        raise InputError(f"{folder} was written by a newer Vestige. Upgrade to open it.")
+    return manifest

@@ -1,0 +1,141 @@
+"""Lightning Trainers, from plain options."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from jsonargparse import ArgumentParser
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from ..callbacks.progress import EpochBar
+from ..callbacks.recording import Resumable
+from ..datamodules import DataModule
+from ..lightning_modules import Learner
+from ..store.errors import InputError
+from ..store.run import Run
+
+DEFAULTS = {
+    "devices": 1,
+    "enable_model_summary": False,
+    "limit_val_batches": 0,
+    "num_sanity_val_steps": 0,
+}
+# Trainer options that change what is learned, and so belong to the recipe.
+RECIPE_OPTIONS = (
+    "accumulate_grad_batches",
+    "gradient_clip_algorithm",
+    "gradient_clip_val",
+    "limit_train_batches",
+    "max_steps",
+    "precision",
+)
+# Trainer options that a repeated command may change and still be the same run.
+PLACEMENT_OPTIONS = ("accelerator", "devices", "enable_progress_bar", "num_nodes", "strategy")
+
+
+def split_options(
+    model: dict[str, Any], trainer: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The model's options, the Trainer's, and those of the Trainer's that identify the run.
+
+    `max_epochs` becomes the model's `epochs`, so that schedules and references follow it.
+    """
+    trainer = {name: value for name, value in trainer.items() if value is not None}
+    if "max_epochs" in trainer:
+        model = {**model, "epochs": trainer.pop("max_epochs")}
+    return model, trainer, {k: v for k, v in trainer.items() if k not in PLACEMENT_OPTIONS}
+
+
+def run_trainer(
+    options: dict[str, Any], run: Run, title: str, callbacks: Sequence[Callback]
+) -> Trainer:
+    """The Trainer of a run folder, on as many devices as `options` ask for."""
+    planned = _planned(options)
+    several_gpus = planned.world_size > 1 and planned.strategy.root_device.type == "cuda"
+    defaults = {**DEFAULTS, "default_root_dir": run.path, "sync_batchnorm": several_gpus}
+    options = defaults | _instantiated(options)
+    resumable = [] if options.get("enable_checkpointing") is False else [Resumable(run.checkpoint)]
+    options["callbacks"] = [*callbacks, *_as_list(options.get("callbacks")), *resumable]
+    if options.get("logger") is not False:
+        board = TensorBoardLogger(run.path, "tensorboard", version="", default_hp_metric=False)
+        options["logger"] = [board, *_as_list(options.get("logger"))]
+    return _trainer(options, EpochBar(title))
+
+
+def side_trainer(
+    options: dict[str, Any], title: str, callbacks: Sequence[Callback] = ()
+) -> Trainer:
+    """A Trainer for a model that is no run of its own: one device, and nothing written."""
+    kept = (*RECIPE_OPTIONS, "enable_progress_bar", "deterministic")
+    device = device_for(options)
+    return _trainer(
+        {
+            **DEFAULTS,
+            **{name: value for name, value in options.items() if name in kept},
+            "accelerator": device.type,
+            "devices": [device.index] if device.type == "cuda" else 1,
+            "callbacks": list(callbacks),
+            "logger": False,
+            "enable_checkpointing": False,
+            # Whatever cluster this process belongs to, this Trainer is alone.
+            "plugins": [LightningEnvironment()],
+        },
+        EpochBar(title, leave=False),
+    )
+
+
+def device_for(options: dict[str, Any]) -> torch.device:
+    """The device that this process trains on. Bad options are refused here, before any work."""
+    return _planned(options).strategy.root_device
+
+
+def fit(trainer: Trainer, module: Learner, data: DataModule, run: Run | None = None) -> None:
+    """Fit, from the run's checkpoint if it has one."""
+    checkpoint = run.checkpoint if run and run.checkpoint.exists() else None
+    with warnings.catch_warnings():
+        # Lightning's advice on loaders, epochs and logging intervals does not apply to these runs.
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        warnings.filterwarnings("ignore", ".*LeafSpec.*|.*returned `None`.*")
+        trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+
+
+def _planned(options: dict[str, Any]) -> Trainer:
+    return _trainer({**DEFAULTS, **_instantiated(options), "logger": False}, None)
+
+
+def _trainer(options: dict[str, Any], bar: EpochBar | None) -> Trainer:
+    for library in ("pytorch", "fabric"):
+        logging.getLogger(f"lightning.{library}").setLevel(logging.WARNING)
+    callbacks = _as_list(options.get("callbacks"))
+    wanted = options.get("enable_progress_bar") is not False
+    if bar and wanted and not any(isinstance(c, ProgressBar) for c in callbacks):
+        callbacks.append(bar)
+    try:
+        with warnings.catch_warnings(action="ignore", category=PossibleUserWarning):
+            return Trainer(**{**options, "callbacks": callbacks})
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise InputError(f"The --trainer options do not work: {error}") from error
+
+
+def _instantiated(options: dict[str, Any]) -> dict[str, Any]:
+    """Callbacks, loggers and strategies given by `class_path` become objects."""
+    nested = {name: value for name, value in options.items() if "'class_path'" in repr(value)}
+    if not nested:
+        return options
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(Trainer, instantiate=False, fail_untyped=False)
+    objects = parser.instantiate_classes(parser.parse_object(nested))
+    return options | {name: objects[name] for name in nested}
+
+
+def _as_list(value: Any) -> list[Any]:
+    if value is None or isinstance(value, bool):
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
