@@ -17,8 +17,6 @@ from ..store.hashing import digest
 from .observe import logits_of
 
 SHADOWS = 5
-# The paper fits on this share of the shadow rows.
-FITTED_SHARE = 0.8
 MOST_REFERENCE_ROWS = 2000
 
 
@@ -51,15 +49,10 @@ def fit_forest(
 ) -> ForestAttack | Undefined:
     """The attack, or the reason why there is none."""
 
-    def side(name: str) -> np.ndarray:
-        parts = []
-        for k, shadow in enumerate(shadows):
-            rows = shuffled(data.records, getattr(shadow, name), "forest", k)
-            parts.append(logits_of(shadow.network, data, rows[: round(FITTED_SHARE * len(rows))]))
-        return np.concatenate(parts)
-
     def fit() -> ForestAttack:
-        return ForestAttack.fit(side("members"), side("others"))
+        members = [logits_of(shadow.network, data, shadow.members) for shadow in shadows]
+        others = [logits_of(shadow.network, data, shadow.others) for shadow in shadows]
+        return ForestAttack.fit(np.concatenate(members), np.concatenate(others))
 
     if not shadows:
         return Undefined("the attack needs reference or shadow models")

@@ -10,6 +10,8 @@ from ..store.errors import InputError
 from ..store.files import snapshot
 from .monitor import EpochAudit
 
+FAMILIES = ("accuracy/", "mia/", "lpr/", "lpr_mlp/", "cka/", "separability")
+
 
 class StopWhenForgotten(EpochAudit):
     """Ends the run and restores its best epoch. It sees the monitor rows only.
@@ -37,6 +39,8 @@ class StopWhenForgotten(EpochAudit):
             raise InputError(
                 "The margin and the tolerances of the stopping rule must be 0 or more."
             )
+        if signal is not None and not signal.startswith(FAMILIES):
+            raise InputError(f"Cannot stop on {signal}. Name a column of metrics.csv.")
         self.signal, self.margin = signal, margin
         self.utility_tolerance, self.retain_tolerance = utility_tolerance, retain_tolerance
         self._state: dict[str, Any] = {}

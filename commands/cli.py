@@ -71,7 +71,7 @@ class Command(LightningCLI):
         return self.options[name]
 
     def _plain(self, config: Namespace) -> dict[str, Any]:
-        return yaml.safe_load(self.parser.dump(config, skip_none=False, skip_validation=True))
+        return yaml.safe_load(self.parser.dump(config, skip_unset=False, skip_validation=True))
 
 
 def _expand(args: list[str]) -> list[str]:

@@ -19,6 +19,9 @@ from ..store.hashing import derive_seed, digest
 from .recipe import Recipe
 from .trainers import PLACEMENT_OPTIONS, fit, side_trainer
 
+# The MIA-defence paper fits its forest on this share of the shadow rows.
+FITTED = 0.8
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -52,7 +55,10 @@ def shadows(
     halves = [partition(data.records, data.rows.shadow, [0.5], seed) for seed in seeds]
     jobs = [(half[0], seed) for half, seed in zip(halves, seeds, strict=True)]
     models = train_all(recipe, data, jobs, trainer or {}, "Shadow")
-    return [Shadow(model.network, *half) for model, half in zip(models, halves, strict=True)]
+    return [
+        Shadow(model.network, *(partition(data.records, s, [FITTED], seed, "fit")[0] for s in half))
+        for model, half, seed in zip(models, halves, seeds, strict=True)
+    ]
 
 
 def train_all(

@@ -130,8 +130,8 @@ def _instantiated(options: dict[str, Any]) -> dict[str, Any]:
     if not nested:
         return options
     parser = ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(Trainer, instantiate=False, fail_untyped=False)
-    objects = parser.instantiate_classes(parser.parse_object(nested))
+    parser.add_method_arguments(Trainer, "__init__", fail_untyped=False)
+    objects = parser.instantiate(parser.parse_object(nested))
     return options | {name: objects[name] for name in nested}
 
 

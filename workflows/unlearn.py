@@ -47,6 +47,11 @@ def unlearn(
     device_for(trainer)
     stop = method.unbounded if stop is None else stop
     stopper = StopWhenForgotten(**(stopping or {})) if stop else None
+    if stop and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
+        raise InputError(
+            "The request is too small to spare monitor rows for the stopping rule. Add "
+            "--stop false and set --model.epochs, or choose another method."
+        )
     diagnostics = diagnostics or Diagnostics()
 
     config = {"seed_everything": seed, "model": method.spec(), "forget": forget.plain()}

@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import vestige
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["VESTIGE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("VESTIGE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("VESTIGE_TEST_DATA"):
+        pytest.skip("VESTIGE_TEST_DATA names no folder")
+    return Path(os.environ["VESTIGE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory, private_cache):
+    """A run folder of digits that trains in a fraction of a second."""
+    out = tmp_path_factory.mktemp("runs") / "original"
+    assert vestige("train --config digits --trainer.max_epochs 8 --out", out) == 0
+    return out
+
+
+@pytest.fixture
+def refused(capsys):
+    """Run a command that must exit 2 with one line, and return that line."""
+
+    def run(*args):
+        capsys.readouterr()
+        assert vestige(*args) == 2
+        message = capsys.readouterr().err
+        assert message.startswith("vestige: error: ")
+        assert message.count("\n") == 1
+        return message
+
+    return run

@@ -1,0 +1,58 @@
+import pytest
+import torch
+from torch import nn
+
+from vestige.networks import MLP, SmallCNN, find_taps
+from vestige.store.errors import InputError
+
+
+class Awkward(nn.Module):
+    """The head is declared first, activations are functions, and one layer never runs."""
+
+    def __init__(self):
+        super().__init__()
+        self.out = nn.Linear(6, 3)
+        self.unused = nn.Linear(2, 3)
+        self.conv = nn.Conv2d(1, 4, 3)
+        self.second = nn.Conv2d(4, 5, 3)
+        self.dense = nn.Linear(5, 6)
+
+    def forward(self, x):
+        x = self.second(self.conv(x).relu_()).relu_()
+        return self.out(self.dense(x.mean((2, 3))).relu_())
+
+
+def test_three_depths_are_found_in_running_order():
+    network, x = Awkward(), torch.randn(7, 1, 8, 8)
+    logits, features = find_taps(network, x).read(network, x)
+    assert {k: v.shape[1] for k, v in features.items()} == {
+        "early": 4,
+        "middle": 5,
+        "penultimate": 6,
+    }
+    assert torch.allclose(features["early"], network.conv(x).relu().mean((2, 3)))
+    assert torch.allclose(network.out(features["penultimate"]), logits)
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
+
+
+def test_a_named_layer_is_read_before_an_in_place_activation():
+    network, x = Awkward(), torch.randn(7, 1, 8, 8)
+    assert find_taps(network, x, ["dense"]).read(network, x)[1]["dense"].min() < 0
+    for name, message in (("nope", "no layer 'nope'"), ("unused", "gave no tensor")):
+        with pytest.raises(InputError, match=message):
+            find_taps(network, x, [name]).read(network, x)
+
+
+def test_tokens_are_averaged():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    network, x = nn.Sequential(layer, nn.Flatten(), nn.Linear(40, 3)).eval(), torch.randn(4, 5, 8)
+    features = find_taps(network, x, ["0"]).read(network, x)[1]
+    assert torch.allclose(features["0"], layer(x).mean(1), atol=1e-6)
+
+
+@pytest.mark.parametrize("network", [MLP((1, 8, 8), 3), SmallCNN((1, 8, 8), 3)])
+def test_shipped_networks_end_at_the_head(network):
+    x = torch.randn(4, 1, 8, 8)
+    logits, features = find_taps(network, x).read(network, x)
+    assert len(features) >= 2
+    assert torch.allclose(network.head(features["penultimate"]), logits)
