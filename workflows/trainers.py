@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_type_hints
 
 import torch
 from jsonargparse import ArgumentParser
@@ -130,7 +130,8 @@ def _instantiated(options: dict[str, Any]) -> dict[str, Any]:
     if not nested:
         return options
     parser = ArgumentParser(exit_on_error=False)
-    parser.add_method_arguments(Trainer, "__init__", fail_untyped=False)
+    for name in nested:
+        parser.add_argument(f"--{name}", type=get_type_hints(Trainer.__init__)[name])
     objects = parser.instantiate(parser.parse_object(nested))
     return options | {name: objects[name] for name in nested}
 
