@@ -1,5 +1,6 @@
 """Per-epoch audits and stopping rules."""
 
+from .gap import StopAtGap
 from .membership import MembershipAudit
 from .monitor import EpochAudit
 from .recording import History
@@ -13,5 +14,6 @@ __all__ = [
     "MembershipAudit",
     "RepresentationAudit",
     "Shadow",
+    "StopAtGap",
     "StopWhenForgotten",
 ]

@@ -27,6 +27,11 @@ class Train(Command):
         parser.add_argument(
             "--layers", type=list[str] | None, help="Layers for audits to tap, shallow to deep."
         )
+        parser.add_argument(
+            "--target_gap",
+            type=float | None,
+            help="Stop once training accuracy is this far above held-out accuracy, such as 0.3.",
+        )
 
 
 def run(args: list[str]) -> int:
@@ -36,7 +41,7 @@ def run(args: list[str]) -> int:
         instantiate(cli.need("data", "--config digits"), DataModule),
         options.get("network") or {"class_path": "vestige.networks.MLP"},
         cli.need("out", "--out runs/original"),
-        **{name: options[name] for name in ("model", "trainer", "layers", "seed")},
+        **{name: options[name] for name in ("model", "trainer", "layers", "target_gap", "seed")},
     )
     if result.manifest["status"] == "diverged":
         raise RunError(

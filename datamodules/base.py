@@ -1,6 +1,7 @@
 """The base of every dataset: decode once, split by id, slice by index."""
 
 import copy
+from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -128,6 +129,15 @@ class DataModule(Settings, LightningDataModule):
     def training_on(self, rows: np.ndarray) -> Self:
         """This data with other training rows and nothing to forget."""
         return self.with_rows(replace(self.rows, train=rows, forget=rows[:0], classes=()))
+
+    def twins(self) -> dict[str, list[str]]:
+        """The ids of forgotten rows with exact copies in the retain set, and of those copies."""
+        records, forget, retain = self.records, self.rows.forget, self.rows.retain
+        copies = defaultdict(list)
+        for row in retain[np.isin(records.contents[retain], records.contents[forget])]:
+            copies[records.contents[row]].append(str(records.ids[row]))
+        twinned = forget[np.isin(records.contents[forget], records.contents[retain])]
+        return {str(records.ids[row]): copies[records.contents[row]][:10] for row in twinned}
 
     def with_rows(self, rows: Rows) -> Self:
         other = copy.copy(self)

@@ -10,7 +10,7 @@ import numpy as np
 from ..store.errors import InputError
 from .pixels import PixelData
 from .records import TEST, TRAIN, Records
-from .sources import download, members, reading
+from .sources import download, members, reading, where
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 FILES = {
@@ -44,9 +44,9 @@ class MNIST(PixelData):
         for root in self.sources():
             with reading(root):
                 for name, stream in members(root, lambda name: bool(NAME.fullmatch(name.name))):
-                    with reading(root / name if root.is_dir() else root):
+                    with reading(where(root, name)):
                         raw = gzip.open(stream).read() if name.suffix == ".gz" else stream.read()  # noqa: SIM115
-                    arrays[NAME.split(name.name)[1]] = _parse_idx(raw, f"{name} in {root}")
+                    arrays[NAME.split(name.name)[1]] = _parse_idx(raw, where(root, name))
         if missing := [name for name in FILES if NAME.split(name)[1] not in arrays]:
             raise InputError(f"{self.root} lacks {', '.join(missing)}. Fetch them from {URL}.")
         x = np.concatenate([arrays["train-images"], arrays["t10k-images"]])[:, None]

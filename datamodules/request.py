@@ -13,16 +13,18 @@ from .sampling import shuffled
 
 @dataclass(frozen=True)
 class Request:
-    """What to forget. Give exactly one of `classes` and `fraction`.
+    """What to forget. Give exactly one of the options but `seed`.
 
     Args:
         classes: Class names or numbers. A name wins over a number that is spelled the same.
         fraction: A random, stratified share of the training rows.
+        official: The forget set that the dataset's authors fixed. Only MuFac has one.
         seed: Decides which rows a fraction takes.
     """
 
     classes: list[int | str] | None = None
     fraction: float | None = None
+    official: bool | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -51,6 +53,10 @@ class Request:
             if absent := set(classes) - set(records.y[forget].tolist()):
                 names = listing(records.classes[label] for label in absent)
                 raise InputError(f"No training row is left of class {names}. Name other classes.")
+        elif self.official is not None:
+            if not self.official or "official_forget" not in records.notes:
+                raise InputError("This dataset has no official forget set. Name what to forget.")
+            forget = train[train < records.notes["official_forget"]]
         else:
             assert self.fraction is not None
             if not 0 <= self.fraction <= 1:

@@ -12,6 +12,7 @@ from typing import IO
 
 from ..store import cache
 from ..store.errors import InputError
+from ..store.files import PARTIAL
 from ..store.hashing import digest
 
 MAX_UNPACKED_BYTES = 200 * 2**30
@@ -32,7 +33,7 @@ def members(
 
     Read each stream before asking for the next, and inside `reading(root)`.
     """
-    if root.is_file() and root.name.lower().endswith(".zip"):
+    if is_archive(root) and root.suffix.lower() == ".zip":
         with zipfile.ZipFile(root) as zipped:
             _check_size(root, sum(entry.file_size for entry in zipped.infolist()))
             for entry in zipped.infolist():
@@ -40,7 +41,7 @@ def members(
                 if not entry.is_dir() and not _is_junk(name) and wanted(name):
                     with zipped.open(entry) as stream:
                         yield name, stream
-    elif root.is_file() and root.name.lower().endswith(TAR_SUFFIXES):
+    elif is_archive(root):
         with tarfile.open(root) as tarred:
             total = 0
             for member in tarred:
@@ -64,7 +65,7 @@ def members(
 
 
 @contextmanager
-def reading(root: Path) -> Iterator[None]:
+def reading(root: Path | str) -> Iterator[None]:
     """Report a damaged archive by name."""
     try:
         yield
@@ -89,6 +90,41 @@ def download(url: str, checksum: str | None = None, *, folder: str, name: str = 
             f"--data.root or save it as {target}."
         ) from error
     return target
+
+
+def download_from_kaggle(handle: str) -> Path:
+    """Fetch and unpack a public Kaggle dataset once, into the cache."""
+    target = cache.root() / "downloads" / "kaggle" / handle.replace("/", "-")
+    if target.exists():
+        return target
+    import kagglehub
+    from kagglehub.exceptions import DataCorruptionError
+
+    partial = target.with_name(target.name + PARTIAL)
+    try:
+        kagglehub.dataset_download(handle, output_dir=str(partial), force_download=True)
+    except (OSError, ValueError, DataCorruptionError, *DAMAGE) as error:
+        raise InputError(
+            f"Could not download https://www.kaggle.com/datasets/{handle} "
+            f"({type(error).__name__}). Fetch it yourself, then pass the zip as --data.root or "
+            f"unpack it into {target}."
+        ) from error
+    return partial.rename(target)
+
+
+def is_archive(path: Path) -> bool:
+    return path.is_file() and path.name.lower().endswith((".zip", *TAR_SUFFIXES))
+
+
+def where(root: Path, name: PurePosixPath) -> str:
+    """A member's name, for messages."""
+    return (
+        str(root / name)
+        if root.is_dir()
+        else f"{name} in {root}"
+        if is_archive(root)
+        else str(root)
+    )
 
 
 def _files(root: Path) -> list[tuple[str, str]]:

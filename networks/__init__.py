@@ -1,7 +1,20 @@
-"""Architectures, and layer taps for any `nn.Module`."""
+"""Architectures, the split into parties, and layer taps for any `nn.Module`."""
 
 from .cnn import SmallCNN
 from .mlp import MLP
+from .parties import Parties
+from .six_conv import SixConv
 from .taps import Taps, evaluating, find_taps
+from .vision import ResNet18, torchvision_model
 
-__all__ = ["MLP", "SmallCNN", "Taps", "evaluating", "find_taps"]
+__all__ = [
+    "MLP",
+    "Parties",
+    "ResNet18",
+    "SixConv",
+    "SmallCNN",
+    "Taps",
+    "evaluating",
+    "find_taps",
+    "torchvision_model",
+]

@@ -16,7 +16,10 @@ FROM_DATA = ("input_shape", "num_classes")
 
 def build(spec: Spec, input_shape: Sequence[int], num_classes: int, seed: int) -> nn.Module:
     """A new network. Arguments named `input_shape` and `num_classes` come from the data."""
-    accepted = inspect.signature(import_class(spec["class_path"], nn.Module)).parameters
+    accepted = set(inspect.signature(import_class(spec["class_path"], nn.Module)).parameters)
+    # torchvision's builders take the number of classes through **kwargs.
+    if spec["class_path"].startswith("torchvision."):
+        accepted.add("num_classes")
     given = {**spec.get("init_args", {}), **spec.get("dict_kwargs", {})}
     known = dict(zip(FROM_DATA, (tuple(input_shape), num_classes), strict=True))
     sizes = {name: size for name, size in known.items() if name in accepted and name not in given}

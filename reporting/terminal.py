@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from ..store.errors import listing
 from ..store.run import Run
 
 ACCURACIES = {
@@ -69,6 +70,17 @@ def print_trained(run: Run) -> None:
         f"Trained for {manifest['epoch']} epochs on {manifest['data']['rows']['retain']} rows. "
         f"Held-out accuracy: {manifest['test_accuracy']:.3f}. The run is in {run.path}."
     )
+    if manifest["stop_reason"]:
+        say(manifest["stop_reason"])
+
+
+def print_twins(twins: dict[str, list[str]]) -> None:
+    if twins:
+        pairs = listing((f"{row} = {copies[0]}" for row, copies in twins.items()), 3)
+        say(
+            f"{len(twins)} forgotten rows have an exact copy that stays in the training data, so "
+            f"even a retrain knows them: {pairs}."
+        )
 
 
 def print_unlearned(run: Run) -> None:
@@ -84,6 +96,7 @@ def print_unlearned(run: Run) -> None:
         rows.append(("retrain", manifest["retrain_levels"]))
     kind = "classes" if "classes" in manifest["requests"][-1] else "records"
     say("On the monitor rows:", table(kind, rows), manifest["stop_reason"])
+    print_twins(manifest["twins"])
     if not manifest["changed"]:
         say("This run changed nothing: its weights are the original's.")
     say(
@@ -102,6 +115,7 @@ def print_report(report: dict[str, Any]) -> None:
             rows.append(("  spread", {k: stdev(v) for k, v in shared.items()}))
     kind = report["request"]["kind"]
     say(table(kind, rows))
+    print_twins(report["twins"])
     reasons: dict[str, list[str]] = {}
     for name in COLUMNS[kind]:
         for reason in {entry["absent"][name] for entry in entries if name in entry["absent"]}:

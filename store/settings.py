@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import typing
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar, dataclass_transform
 
@@ -105,10 +106,20 @@ def import_path(path: str) -> Any:
 
 
 def import_class(path: str, base: type[T]) -> type[T]:
-    """Import a class, and refuse anything but a `base`: a config must not call what it likes."""
-    found = import_path(path)
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{path} is not a subclass of {base.__name__}.")
+    """Import a subclass of `base`, or a function annotated to return one.
+
+    Anything else is refused, because a config must not call what it likes.
+    """
+    found = made = import_path(path)
+    if inspect.isfunction(found):
+        made = found.__annotations__.get("return")
+        with suppress(NameError):
+            made = typing.get_type_hints(found).get("return")
+    if not (isinstance(made, type) and issubclass(made, base)):
+        raise InputError(
+            f"{path} is neither a subclass of {base.__name__} nor a function whose return "
+            "annotation is one."
+        )
     return found
 
 

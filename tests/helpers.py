@@ -13,7 +13,7 @@ from vestige import lightning_modules
 from vestige.commands.main import main
 from vestige.datamodules import DataModule, Digits, Records
 from vestige.lightning_modules import Classifier, Unlearner
-from vestige.networks import MLP, SmallCNN
+from vestige.networks import MLP, Parties, SmallCNN
 
 ROOT = Path(__file__).parents[1]
 METHODS = {
@@ -25,6 +25,9 @@ REQUESTS = {"classes": {"classes": [8]}, "records": {"fraction": 0.2}}
 NETWORKS = {
     "mlp": lambda: MLP((1, 8, 8), 10, hidden=(32, 16)),
     "cnn": lambda: SmallCNN((1, 8, 8), 10, channels=(4, 8), hidden=(16,), batch_norm=True),
+    "parties": lambda: Parties(
+        (1, 8, 8), 10, encoder="MLP", encoder_args={"hidden": [16]}, hidden=(16,), dropout=()
+    ),
 }
 
 
@@ -112,3 +115,14 @@ def noise(rows=600, width=40, classes=4, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, width)).astype(np.float32)
     return Records.of(x, rng.integers(classes, size=rows), range(classes))
+
+
+def three_commands(folder, *training, request="--forget.classes [1]", references=1):
+    extra = f"--references {references}"
+    assert vestige("train", *training, "--trainer.max_epochs 1 --out", folder / "original") == 0
+    method = "--model FineTune --trainer.max_epochs 1 --original", folder / "original"
+    assert vestige("unlearn", *method, request, extra, "--out", folder / "run") == 0
+    assert vestige("audit", folder / "run", extra, "--out", folder / "report") == 0
+    audited = report(folder / "report")
+    assert 0 <= audited["candidates"][0]["metrics"]["accuracy/test"] <= 1
+    return audited

@@ -68,6 +68,7 @@ def audit(
     report = {
         "format": FORMAT,
         "request": {**first.run.manifest["requests"][-1], "kind": dataset.rows.kind},
+        "twins": dataset.twins(),
         "candidates": [
             entry(run.path.name, measure(outputs, yardsticks))
             for run, outputs in zip(candidates, after, strict=True)

@@ -8,6 +8,7 @@ from torch import nn
 
 from ..datamodules import DataModule, Request
 from ..store.errors import InputError
+from ..store.files import write_json
 from ..store.run import Run
 from ..store.settings import instantiate
 from .recipe import Recipe
@@ -55,6 +56,12 @@ def describe(data: DataModule) -> dict[str, Any]:
         "classes": data.records.classes,
         "rows": {name: len(getattr(rows, name)) for name in names},
     }
+
+
+def save_preprocessing(data: DataModule, run: Run) -> None:
+    """What was fitted on the training rows. The weights are of no use without it."""
+    if "preprocessing" in data.records.notes:
+        write_json(run.path / "preprocessing.json", data.records.notes["preprocessing"])
 
 
 def parent_of(run: Run) -> Path:

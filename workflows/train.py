@@ -4,14 +4,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..callbacks import History
+from ..callbacks import History, StopAtGap
 from ..callbacks.observe import logits_of
 from ..datamodules import DataModule
 from ..lightning_modules import Classifier
 from ..store.files import snapshot
 from ..store.run import Run
 from ..store.settings import Spec
-from .lineage import describe
+from .lineage import describe, save_preprocessing
 from .recipe import Recipe
 from .trainers import RECIPE_OPTIONS, device_for, fit, run_trainer, split_options
 
@@ -24,6 +24,7 @@ def train(
     model: dict[str, Any] | None = None,
     trainer: dict[str, Any] | None = None,
     layers: list[str] | None = None,
+    target_gap: float | None = None,
     seed: int = 0,
 ) -> Run:
     """Train `network` on `data` with the options of `Classifier` in `model`, into a run folder."""
@@ -36,7 +37,8 @@ def train(
     recipe.check_network(module.network, data)
 
     config = {"seed_everything": seed, "data": recipe.data, "network": network}
-    config |= {"model": recipe.model, "layers": layers}
+    config |= {"model": recipe.model, "layers": layers, "target_gap": target_gap}
+    stoppers = [] if target_gap is None else [StopAtGap(target_gap)]
     run = Run.claim(
         out,
         identity=[{**config, "data": describe(data)}, lasting],
@@ -51,7 +53,8 @@ def train(
     if run.finished:
         return run
 
-    lightning = run_trainer(trainer, run, "Training", [History(run.path / "metrics.csv")])
+    history = History(run.path / "metrics.csv")
+    lightning = run_trainer(trainer, run, "Training", [history, *stoppers])
     fit(lightning, module, data, run)
     if lightning.is_global_zero:
         epochs, rows = module.kept["epochs"], data.rows.test
@@ -59,11 +62,13 @@ def train(
             # References must train for as long as the original did.
             recipe = replace(recipe, model={**recipe.model, "stop_after": epochs})
         predicted = logits_of(module.network.to(device), data, rows).argmax(1)
+        save_preprocessing(data, run)
         run.finish(
             snapshot(module.network.state_dict()),
             "diverged" if module.diverged else "done",
             recipe=asdict(recipe),
             epoch=epochs,
+            stop_reason=stoppers[0].reason if stoppers else None,
             cost={"seconds": module.kept["seconds"]},
             test_accuracy=float((predicted == data.records.y[rows]).mean()),
         )

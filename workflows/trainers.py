@@ -1,5 +1,6 @@
 """Lightning Trainers, from plain options."""
 
+import copy
 import logging
 import warnings
 from collections.abc import Sequence
@@ -132,7 +133,7 @@ def _instantiated(options: dict[str, Any]) -> dict[str, Any]:
     parser = ArgumentParser(exit_on_error=False)
     for name in nested:
         parser.add_argument(f"--{name}", type=get_type_hints(Trainer.__init__)[name])
-    objects = parser.instantiate(parser.parse_object(nested))
+    objects = parser.instantiate(parser.parse_object(copy.deepcopy(nested)))
     return options | {name: objects[name] for name in nested}
 
 

@@ -17,7 +17,7 @@ from ..store.files import snapshot
 from ..store.run import Run
 from ..store.settings import Spec, import_class, instantiate
 from . import references as extra
-from .lineage import Trained, describe
+from .lineage import Trained, describe, save_preprocessing
 from .trainers import device_for, fit, run_trainer, split_options
 
 
@@ -85,10 +85,12 @@ def unlearn(
     fit(lightning, method, data, run)
     if lightning.is_global_zero:
         weights, before = snapshot(method.network.state_dict()), parent.run.weights()
+        save_preprocessing(data, run)
         run.finish(
             weights,
             "diverged" if method.diverged else "done",
             **_ending(method, stopper),
+            twins=data.twins(),
             changed=not all(torch.equal(weights[name], before[name]) for name in before),
             cost=_cost(method.kept["seconds"], retrains),
             reference_seeds=[retrain.seed for retrain in retrains],

@@ -1,0 +1,17 @@
+# The MIA-defence paper's tabular protocol, on Location-30.
+data:
+  class_path: vestige.datamodules.Location30
+  init_args:
+    unseen_fraction: 0.2
+    shadow_fraction: 0.4
+    test_fraction: 0.08
+network:
+  class_path: vestige.networks.MLP
+  init_args:
+    hidden: [256, 128]
+model:
+  epochs: 100
+  batch_size: 32
+  optimizer: sgd
+  lr: 0.01
+  momentum: 0.9

@@ -1,0 +1,152 @@
+"""Turn a table's columns into a network's inputs and labels."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..store.errors import InputError, listing
+from .cells import MISSING, Column, decimal_mark, fold
+from .sheets import MAX_COLUMNS, Sheet
+
+MAX_CATEGORIES = 1000
+MAX_CLASSES = 10_000
+WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:[.,]0+)?")
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Numbers, or indices into `categories`. NaN is missing."""
+
+    name: str
+    kind: str
+    values: np.ndarray
+    categories: list[str]
+
+
+def read_features(
+    sheets: Sequence[Sheet], names: list[str], exact: set[str], decimal: str, dates: str | None
+) -> list[Feature]:
+    """Each file may have been saved its own way, so each settles its own decimal mark."""
+    if not names:
+        raise InputError(f"{sheets[0].name} has no column left to learn from.")
+    files = [{name: Column(s, name, *s.distinct(name)) for name in names} for s in sheets]
+    marks = [
+        {"point": ".", "comma": ","}.get(decimal)
+        or decimal_mark([file[name] for name in names if name not in exact], sheet.separator)
+        for file, sheet in zip(files, sheets, strict=True)
+    ]
+    features = []
+    for name in names:
+        columns = [file.pop(name) for file in files]
+        kind = "category" if name in exact else columns[0].kind
+        categories: list[str] = []
+        if kind == "category":
+            codes, categories = _categories(columns, name in exact)
+            values = np.where(codes < 0, np.nan, codes)
+            if name not in exact:
+                _refuse_free_text(columns[0], categories, len(codes))
+        elif kind == "date":
+            values = np.concatenate([column.days(dates) for column in columns])
+        else:
+            values = np.concatenate([c.numbers(m) for c, m in zip(columns, marks, strict=True)])
+        features.append(Feature(name, kind, values, categories))
+    return features
+
+
+def label_codes(
+    sheets: Sequence[Sheet], label: str, order: list[str]
+) -> tuple[np.ndarray, list[str]]:
+    """Each row's class, and the class names: as given, or sorted, numbers by their value."""
+    columns = []
+    for sheet in sheets:
+        sheet.texts(label)
+        texts, codes = sheet.distinct(label)
+        column = Column(
+            sheet, label, [m[1] if (m := WHOLE.fullmatch(t)) else t for t in texts], codes
+        )
+        absent = np.array([t.casefold() in MISSING - {"none", "-", "na"} for t in texts])
+        if (absent := absent & ~np.isin(texts, order)).any():
+            raise column.refuse(
+                absent, "is a missing label. Fill it in, or list it in --data.classes."
+            )
+        columns.append(column)
+    codes, found = _categories(columns, exact=False)
+    if len(found) > min(MAX_CLASSES, max(len(codes) / 2, 20)):
+        raise InputError(
+            f"{sheets[0].name}: the label {label!r} has {len(found)} values in {len(codes)} rows, "
+            "which are not classes. Name the column that a classifier predicts."
+        )
+    classes = order or found
+    index = {fold(name): at for at, name in enumerate(classes)}
+    trained = {fold(text) for text in (order or columns[0].texts)}
+    for column in columns:
+        if (unknown := np.array([fold(text) not in trained for text in column.texts])).any():
+            raise column.refuse(unknown, f"is not one of the classes {listing(sorted(trained))}.")
+    return np.array([index[fold(name)] for name in found])[codes], classes
+
+
+def encode(
+    features: Sequence[Feature], train: np.ndarray, scale: str, fill: str
+) -> tuple[np.ndarray, list[dict[str, Any]]]:
+    """The inputs, and a description of each column that is enough to prepare new rows."""
+    numeric = [feature for feature in features if feature.kind != "category"]
+    seen = [
+        (feature, np.unique(feature.values[train][~np.isnan(feature.values[train])]).astype(int))
+        for feature in features
+        if feature.kind == "category"
+    ]
+    width = len(numeric) + sum(len(codes) for _, codes in seen)
+    if width > MAX_COLUMNS:
+        raise InputError(f"The table makes {width:,} inputs, past the limit of {MAX_COLUMNS:,}.")
+    x, fitted = np.zeros((len(features[0].values), width), np.float32), []
+    for at, feature in enumerate(numeric):
+        known = feature.values[train][~np.isnan(feature.values[train])]
+        filler = 0.0
+        if fill != "zero" and len(known):
+            filler = float(known.mean() if fill == "mean" else np.median(known))
+        values = np.nan_to_num(feature.values, nan=filler)
+        offset, spread = 0.0, 1.0
+        if scale == "standard":
+            offset, spread = values[train].mean(), values[train].std()
+        elif scale == "minmax":
+            offset, spread = values[train].min(), np.ptp(values[train])
+        spread = spread if np.ptp(values[train]) > 0 else 1.0
+        x[:, at] = (values - offset) / spread
+        about = {"fill": filler, "subtract": float(offset), "divide": float(spread)}
+        fitted.append({"column": feature.name, "kind": feature.kind, **about})
+    at = len(numeric)
+    for feature, codes in seen:
+        x[:, at : at + len(codes)] = feature.values[:, None] == codes
+        names = [feature.categories[code] for code in codes]
+        fitted.append({"column": feature.name, "kind": "category", "categories": names})
+        at += len(codes)
+    return x, fitted
+
+
+def _categories(columns: Sequence[Column], exact: bool) -> tuple[np.ndarray, list[str]]:
+    """Each row's category (-1 if blank), and the sorted names, in their commonest spelling."""
+    key = str if exact else fold
+    counts: Counter[str] = Counter()
+    for column in columns:
+        for text, count in zip(column.texts, np.bincount(column.codes).tolist(), strict=True):
+            counts[text] += count
+    spelling = {key(text): text for text in sorted(counts, key=lambda t: (counts[t], t)) if text}
+    names = sorted(spelling.values())
+    if all(re.fullmatch(r"[+-]?\d+", name) for name in names):
+        names.sort(key=int)
+    index = {key(name): at for at, name in enumerate(names)}
+    codes = [np.array([index.get(key(text), -1) for text in c.texts])[c.codes] for c in columns]
+    return np.concatenate(codes), names
+
+
+def _refuse_free_text(column: Column, categories: list[str], rows: int) -> None:
+    if len(categories) > min(MAX_CATEGORIES, max(rows / 2, 20)):
+        raise InputError(
+            f"{column.sheet.name}: column {column.name!r} has {len(categories)} different texts, "
+            f"such as {listing(categories[:2])}. Give it as --data.id or --data.group, or list it "
+            "in --data.ignore or --data.categorical."
+        )

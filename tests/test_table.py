@@ -1,0 +1,186 @@
+import csv
+import io
+import json
+import unicodedata
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+from fakes import customers
+from helpers import three_commands
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from vestige.datamodules import Table
+from vestige.datamodules.cells import Column
+from vestige.datamodules.sheets import parse_sheet
+from vestige.store.errors import InputError
+
+ROWS = customers()
+COLUMNS = {"label": "churned", "id": "row_id", "group": "customer_id"}
+
+
+def text(rows=ROWS, **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **{"lineterminator": "\n"} | dialect).writerows(rows)
+    return buffer.getvalue()
+
+
+def changed(column, change, only=None):
+    at = ROWS[0].index(column)
+    body = [
+        [*r[:at], change(r[at]) if only in (None, k) else r[at], *r[at + 1 :]]
+        for k, r in enumerate(ROWS[1:])
+    ]
+    return [ROWS[0], *body]
+
+
+def dates(form):
+    return text(changed("joined", lambda day: date.fromisoformat(day).strftime(form)))
+
+
+def load(tmp_path, content, **options):
+    path = tmp_path / "table.csv"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return Table(path=path, **COLUMNS | options)
+
+
+EUROPEAN = str.maketrans(",.", ".,")
+SAME = {
+    "semicolons": text(delimiter=";"),
+    "tabs": text(delimiter="\t"),
+    "decimal commas": text(changed("income", lambda v: v.replace(".", ",")), delimiter=";"),
+    "quoted decimal commas": text(changed("income", lambda v: v.replace(".", ","))),
+    "thousands": text(changed("income", lambda v: f"${float(v):,.2f}")),
+    "thousands points": text(changed("income", lambda v: f"{float(v):,.2f}".translate(EUROPEAN))),
+    "byte-order mark": "\ufeff" + text(),
+    "CRLF": text(lineterminator="\r\n"),
+    "blank rows": text([ROWS[0], [], *ROWS[1:9], [""] * 7, ["  "], *ROWS[9:], []]),
+    "title": 'Customers, "2024\n\nExported;today\n' + text(),
+    "header case": text([[name.upper().replace("_", " ") + " " for name in ROWS[0]], *ROWS[1:]]),
+    "trailing separator": text([[*row, ""] for row in ROWS]),
+    "pandas index": text([[k or "", *row] for k, row in enumerate(ROWS)]),
+    "n/a": text(changed("age", lambda v: v or "N/A")),
+    "value case": text(changed("city", lambda v: f" {v.upper()} ", only=0)),
+    "label case": text(changed("churned", str.upper, only=0)),
+    "decomposed accents": unicodedata.normalize("NFD", text()),
+    "day first": dates("%d/%m/%Y"),
+    "month first": dates("%m/%d/%Y"),
+    "month name": dates("%d %b %Y"),
+}
+REFUSED = {
+    "row 4 has 8 fields": text([*ROWS[:3], [*ROWS[3], "x"], *ROWS[4:]]),
+    "row 4 has 6 fields": text([*ROWS[:3], ROWS[3][:-1], *ROWS[4:]]),
+    r"'0000' repeat, first at .*row 2 and .*row 5": text(changed("row_id", lambda v: "0000", 3)),
+    r"row 5, column 'income': 'about 3'": text(changed("income", lambda v: "about 3", 3)),
+    r"row 5, column 'income': 'inf'": text(changed("income", lambda v: "inf", 3)),
+    r"row 5, column 'income': '1,5'": text(changed("income", lambda v: "1,5", 3)),
+    r"row 5, column 'joined': '2020-02-31'": text(changed("joined", lambda v: "2020-02-31", 3)),
+    "row 5 has no churned": text(changed("churned", lambda v: "", 3)),
+    "'NaN' is a missing label": text(changed("churned", lambda v: "NaN", 3)),
+    "decimals or thousands": text(changed("income", lambda v: "1,234")),
+    "--data.date_format": text(changed("joined", lambda v: f"0{v[-1].replace('0', '1')}/02/2020")),
+    "holds totals": text([*ROWS, ["Total", "x", "1", "2", "x", "", "no"]]),
+    "column 'city' has 240 different": text(
+        [ROWS[0], *([*r[:4], f"n{r[0]}", *r[5:]] for r in ROWS[1:])]
+    ),
+    "no column 'churned'": text([row[:-1] for row in ROWS]),
+    "two columns named 'age'": text([[*row, row[2].upper()] for row in ROWS]),
+    "no rows": text(ROWS[:1]),
+    "is empty": "",
+    "is not utf-8 text": text().encode("cp1252"),
+    "CSV UTF-8": text().encode("utf-16"),
+    "Check its quotes": text().replace("Lyon", '"Lyon', 1),
+}
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_saved_another_way_gives_the_same_records(tmp_path, variant):
+    clean = load(tmp_path, text()).records
+    other = load(tmp_path, SAME[variant]).records
+    assert other.fingerprint == clean.fingerprint
+    assert np.array_equal(other.x, clean.x)
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_cannot_be_read_is_named(tmp_path, cause):
+    with pytest.raises(InputError, match=cause) as error:
+        _ = load(tmp_path, REFUSED[cause]).records
+    assert "table.csv" in str(error.value)
+
+
+def test_options_settle_what_the_file_leaves_open(tmp_path):
+    content = text(changed("income", lambda v: "1,234"))
+    for decimal, value in (("point", 1234), ("comma", 1.234)):
+        assert load(tmp_path, content, decimal=decimal, scale="none").records.x[
+            0, 1
+        ] == pytest.approx(value)
+    content = text(changed("joined", lambda v: "01/02/1970"))
+    assert load(tmp_path, content, date_format="%d/%m/%Y", scale="none").records.x[0, 2] == 31
+    assert len(load(tmp_path, text().encode("cp1252"), encoding="cp1252").records) == 240
+
+
+def test_inputs_equal_scikit_learns_fitted_on_the_training_rows(tmp_path):
+    data = load(tmp_path, text(), ignore=("joined",))
+    frame = pd.read_csv(data.path)
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    steps = ColumnTransformer([("n", numbers, ["age", "income"]), ("c", OneHotEncoder(), ["city"])])
+    expected = steps.fit(frame.iloc[data.rows.train]).transform(frame)
+    assert data.records.x == pytest.approx(expected, abs=1e-5)
+    assert data.records.classes == ["no", "yes"]
+
+
+def test_parquet_equals_csv(tmp_path):
+    data = load(tmp_path, text())
+    pd.read_csv(data.path, dtype={"row_id": str}, parse_dates=["joined"]).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    assert (
+        Table(path=tmp_path / "t.parquet", **COLUMNS).records.fingerprint
+        == data.records.fingerprint
+    )
+
+
+def test_ids_are_text(tmp_path):
+    records = load(tmp_path, text(changed("row_id", lambda v: "7", only=0))).records
+    assert records.ids[[0, 7]].tolist() == ["7", "0007"]
+
+
+def test_a_held_out_file_is_matched_by_column_name(tmp_path):
+    held_out = customers(90, seed=1)
+    (tmp_path / "a.csv").write_text(text(held_out), "utf-8")
+    (tmp_path / "b.csv").write_text(text([row[::-1] for row in held_out], delimiter=";"), "utf-8")
+    a, b = (load(tmp_path, text(), test_path=tmp_path / name) for name in ("a.csv", "b.csv"))
+    assert a.records.fingerprint == b.records.fingerprint
+    assert (len(a.rows.train), len(a.rows.test)) == (240, 90)
+    options = "--data Table --data.label churned --data.id row_id --data.group customer_id"
+    files = "--data.path", a.path, "--data.test_path", b.test_path
+    three_commands(tmp_path, options, *files, request="--forget.fraction 0.2")
+    fitted = json.loads((tmp_path / "run" / "preprocessing.json").read_bytes())
+    assert fitted["inputs"][-1]["categories"] == ["Lyon", "Paris", "Évry"]
+
+
+CELLS = st.text(
+    st.characters(exclude_categories=["Cs", "Cc"]) | st.sampled_from(',;"\n'), max_size=8
+)
+
+
+@given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=6), st.sampled_from(",;\t|"))
+def test_any_text_survives_a_round_trip(cells, separator):
+    rows = [["id", "a", "b"], *([f"r{k}", *pair] for k, pair in enumerate(cells))]
+    content = text(rows, delimiter=separator, quoting=csv.QUOTE_ALL).encode()
+    texts, codes = parse_sheet(io.BytesIO(content), "t", ["id", "a", "b"]).distinct("b")
+    assert [texts[c] for c in codes] == [unicodedata.normalize("NFC", b).strip() for _, b in cells]
+
+
+@given(st.lists(st.floats(-1e12, 1e12), min_size=1), st.sampled_from(["{!r}", "{:,.3f}", "{:e}"]))
+def test_any_number_survives_either_decimal_mark(values, form):
+    written = [form.format(value) for value in values]
+    expected = [float(number.replace(",", "")) for number in written]
+    for mark, texts in ((".", written), (",", [number.translate(EUROPEAN) for number in written])):
+        assert Column(None, "x", texts, np.arange(len(texts))).numbers(mark).tolist() == expected
