@@ -7,10 +7,12 @@ from .recording import History
 from .representation import RepresentationAudit
 from .shadows import Shadow
 from .stopping import StopWhenForgotten
+from .updates import LogUpdates
 
 __all__ = [
     "EpochAudit",
     "History",
+    "LogUpdates",
     "MembershipAudit",
     "RepresentationAudit",
     "Shadow",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import Namespace
+from jsonargparse import ActionYesNo, Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -17,7 +17,7 @@ from ..workflows.trainers import DEFAULTS
 from .main import VERBS
 
 # Constructor arguments that hold objects, which the workflows supply.
-SUPPLIED = {"network", "seed", "fresh"}
+SUPPLIED = {"network", "seed", "fresh", "head"}
 
 
 class Command(LightningCLI):
@@ -43,6 +43,12 @@ class Command(LightningCLI):
         parser.add_argument("--out", type=Path | None, help="The folder to write.")
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
+
+    def add_tuning_arguments(self, parser: LightningArgumentParser, searched: str) -> None:
+        parser.add_argument("--tune", action=ActionYesNo, nargs="?", help=f"Search {searched}.")
+        parser.add_argument(
+            "--trials", type=int, default=20, help="How many settings --tune tries."
+        )
 
     def presets(self, given: dict[str, Any]) -> list[str]:
         """Arguments that follow from the given ones, and that those may override."""

@@ -3,7 +3,7 @@
 from lightning.pytorch.cli import LightningArgumentParser
 from torch import nn
 
-from ..datamodules import DataModule
+from ..datamodules import DataModule, Request
 from ..lightning_modules import Classifier
 from ..networks.building import FROM_DATA
 from ..reporting.terminal import print_trained
@@ -11,6 +11,8 @@ from ..store.errors import RunError
 from ..store.settings import instantiate
 from ..workflows import train
 from .cli import SUPPLIED, Command
+
+PASSED_ON = ("model", "trainer", "layers", "target_gap", "tune", "trials", "seed")
 
 
 class Train(Command):
@@ -32,6 +34,12 @@ class Train(Command):
             type=float | None,
             help="Stop once training accuracy is this far above held-out accuracy, such as 0.3.",
         )
+        parser.add_argument(
+            "--log_updates",
+            type=Request | None,
+            help="Log the steps that touch a request, for Amnesiac: --log_updates.fraction 0.001.",
+        )
+        self.add_tuning_arguments(parser, "dense width and depth, rate, batch size and epochs")
 
 
 def run(args: list[str]) -> int:
@@ -41,7 +49,8 @@ def run(args: list[str]) -> int:
         instantiate(cli.need("data", "--config digits"), DataModule),
         options.get("network") or {"class_path": "vestige.networks.MLP"},
         cli.need("out", "--out runs/original"),
-        **{name: options[name] for name in ("model", "trainer", "layers", "target_gap", "seed")},
+        log_updates=Request(**options["log_updates"]) if options["log_updates"] else None,
+        **{name: options[name] for name in PASSED_ON},
     )
     if result.manifest["status"] == "diverged":
         raise RunError(

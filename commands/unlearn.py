@@ -47,6 +47,7 @@ class Unlearn(Command):
             help="Stop at the retrain's level. By default, only methods with an unbounded loss do.",
         )
         parser.add_class_arguments(StopWhenForgotten, "stopping")
+        self.add_tuning_arguments(parser, "the method's main options and the stopping epoch")
         add_audit_arguments(parser)
 
     def presets(self, given: dict[str, Any]) -> list[str]:
@@ -70,7 +71,10 @@ def run(args: list[str]) -> int:
         out=cli.need("out", "--out runs/scrub"),
         original=Trained.open(cli.need("original", "--original runs/original"), options["data"]),
         diagnostics=Diagnostics(**options["diagnostics"]),
-        **{name: options[name] for name in ("references", "stop", "stopping", "trainer", "seed")},
+        **{
+            name: options[name]
+            for name in ("references", "stop", "stopping", "tune", "trials", "trainer", "seed")
+        },
     )
     manifest = result.manifest
     if manifest["status"] == "diverged":

@@ -34,6 +34,13 @@ def sample(records: Records, rows: np.ndarray, count: int | None, *purpose: obje
     return np.sort(shuffled(records, rows, *purpose)[:count])
 
 
+def per_class(records: Records, rows: np.ndarray, count: int, *purpose: object) -> np.ndarray:
+    """At most `count` rows of each class, sorted."""
+    order = shuffled(records, rows, *purpose)
+    labels = records.y[order]
+    return np.sort(np.concatenate([order[labels == c][:count] for c in np.unique(labels)]))
+
+
 def partition(
     records: Records, rows: np.ndarray, shares: Sequence[float], *purpose: object
 ) -> list[np.ndarray]:

@@ -10,6 +10,8 @@ from torch.nn import functional as F
 from ..datamodules import Batch, Pass, Rows
 from .learner import UNSET_MAX_EPOCHS, Learner
 
+Optimizer = Literal["sgd", "adam", "adamw"]
+
 
 class Classifier(Learner):
     """Minimises cross-entropy on the training rows. Its options are the training recipe.
@@ -29,7 +31,7 @@ class Classifier(Learner):
 
     epochs: int = 30
     batch_size: int = 64
-    optimizer: Literal["sgd", "adam", "adamw"] = "adam"
+    optimizer: Optimizer = "adam"
     lr: float = 1e-3
     momentum: float = 0.9
     weight_decay: float = 0.0
@@ -77,6 +79,9 @@ class Classifier(Learner):
             return torch.optim.SGD(parameters, momentum=self.momentum, **options)
         adam = torch.optim.Adam if self.optimizer == "adam" else torch.optim.AdamW
         return adam(parameters, **options)
+
+    def restart_optimizer(self) -> None:
+        self.trainer.optimizers[0].state.clear()
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()

@@ -67,6 +67,10 @@ class Learner(Settings, LightningModule):
 
     def divided(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`function(x)`, for a function that treats rows one by one, divided among the ranks."""
+        if len(x) == 1 and self.network.training:
+            # BatchNorm cannot take statistics of one row.
+            with evaluating(self.network):
+                return function(x)
         return across_ranks(function, x) if self._dividing else function(x)
 
     @property
@@ -76,6 +80,17 @@ class Learner(Settings, LightningModule):
     @property
     def diverged(self) -> bool:
         return self.kept["diverged"] is not None
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+
+    def kept_here(self, name: str) -> Tensor:
+        """A tensor from `kept`, which a checkpoint brings back on the CPU."""
+        self.kept[name] = self.kept[name].to(self.device)
+        return self.kept[name]
+
+    def noise_like(self, value: Tensor) -> Tensor:
+        return torch.randn(value.shape, generator=self.generator).to(value)
 
     def stream(self, *purpose: object) -> int:
         return derive_seed(self.seed, *purpose)
@@ -153,8 +168,8 @@ class Learner(Settings, LightningModule):
 
     def _close_epoch(self, x: Tensor) -> None:
         self._dividing = False
-        self.end_epoch()
         copy_from_rank_zero(self.network, self.trainer.world_size)
+        self.end_epoch()
         self.epoch_loss = float(torch.stack(self._losses).mean()) if self._losses else None
         state = snapshot(self.network.state_dict())
         with evaluating(self.network), torch.no_grad():

@@ -3,11 +3,11 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..datamodules import Batch, Pass, Rows
-from .unlearner import GradientUnlearner
+from ..datamodules import Batch
+from .unlearner import ForgetSetUnlearner
 
 
-class NegGrad(GradientUnlearner):
+class NegGrad(ForgetSetUnlearner):
     """Maximises cross-entropy on the forget set."""
 
     epochs: int = 30
@@ -15,9 +15,6 @@ class NegGrad(GradientUnlearner):
     lr: float = 1e-4
 
     unbounded = True
-
-    def passes(self, rows: Rows) -> list[Pass]:
-        return [Pass(rows.forget, self.batch_size)]
 
     def loss(self, batch: Batch) -> Tensor:
         return -F.cross_entropy(self(batch.x), batch.y)

@@ -1,9 +1,14 @@
 """SCRUB (Kurmanji, Triantafillou, Hayes and Triantafillou, NeurIPS 2023)."""
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..datamodules import Batch, Pass, Rows
+from ..datamodules import Batch, DataModule, Pass, Rows
+from ..networks import evaluating
+from ..store.errors import InputError
+from ..store.files import snapshot
 from .losses import divergence
 from .unlearner import GradientUnlearner
 
@@ -17,6 +22,8 @@ class SCRUB(GradientUnlearner):
         gamma: Weight of cross-entropy on the retain set.
         alpha: Weight of distillation on the retain set.
         temperature: Softens both models' outputs.
+        rewind: Deliver the epoch whose error on the forget set is nearest to the final model's
+            error on held-out rows of the same classes. It looks at monitor rows only.
     """
 
     epochs: int = 3
@@ -29,6 +36,7 @@ class SCRUB(GradientUnlearner):
     gamma: float = 0.99
     alpha: float = 0.001
     temperature: float = 4.0
+    rewind: bool = False
 
     def check(self) -> None:
         super().check()
@@ -46,3 +54,42 @@ class SCRUB(GradientUnlearner):
         if batch.phase == "forget":
             return -distance
         return self.gamma * F.cross_entropy(logits, batch.y) + self.alpha * distance
+
+    def accept(self, data: DataModule) -> None:
+        super().accept(data)
+        if self.rewind:
+            labels, rows = data.records.y, data.rows
+            forget, unseen = (
+                data.monitor_and_audit(some)[0] for some in (rows.forget, rows.unseen)
+            )
+            self._watched = forget, unseen[np.isin(labels[unseen], labels[rows.forget])]
+            if min(map(len, self._watched)) == 0:
+                raise InputError("The request is too small to spare monitor rows for the rewind.")
+
+    def begin(self) -> None:
+        self.kept["states"], self.kept["errors"] = [], []
+        self._remember()
+
+    def end_epoch(self) -> None:
+        self._remember()
+        if self.rewind and self.current_epoch + 1 == self.trainer.max_epochs:
+            epoch = nearest_epoch(self.kept["errors"], self._error(self._watched[1]))
+            self.kept["rewound_to"] = self.trainer.strategy.broadcast(epoch)
+
+    def on_fit_end(self) -> None:
+        if "rewound_to" in self.kept and not self.diverged:
+            self.network.load_state_dict(self.kept["states"][self.kept["rewound_to"]])
+
+    def _remember(self) -> None:
+        if self.rewind:
+            self.kept["states"].append(snapshot(self.network.state_dict()))
+            self.kept["errors"].append(self._error(self._watched[0]))
+
+    def _error(self, rows: np.ndarray) -> float:
+        with evaluating(self.network), torch.no_grad():
+            batches = self.data.in_order(rows, self.device)
+            return sum(int((self.network(x).argmax(1) != y).sum()) for x, y in batches) / len(rows)
+
+
+def nearest_epoch(errors: list[float], reference: float) -> int:
+    return int(np.argmin(np.abs(np.array(errors) - reference)))

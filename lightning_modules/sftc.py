@@ -1,12 +1,11 @@
 """SFTC (Perifanis, Karypidis, Komodakis and Efraimidis, EICC 2024)."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..datamodules import Batch, Pass, Rows
+from .classifier import Optimizer
 from .losses import divergence
 from .unlearner import GradientUnlearner
 
@@ -21,7 +20,7 @@ class SFTC(GradientUnlearner):
     """
 
     epochs: int = 4
-    optimizer: Literal["sgd", "adam", "adamw"] = "adam"
+    optimizer: Optimizer = "adam"
     lr: float = 9e-4
     temperature: float = 1.0
     confusion: float = 0.0

@@ -1,17 +1,19 @@
 """The bases of the unlearning methods."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..datamodules import DataModule
+from ..datamodules import DataModule, Pass, Rows
+from ..networks import Parties
+from ..networks.taps import INPUT, device_of, find_head, hooked
 from ..store.errors import InputError, listing
-from .classifier import Classifier
+from .classifier import Classifier, Optimizer
 from .learner import Learner
 
 
@@ -21,15 +23,22 @@ class Unlearner(Learner):
     Args:
         fresh: Builds the untrained network, for methods that need one. By default a copy of
             `network` has its layers reset.
+        head: The name of the final linear layer. By default, the last one to run.
     """
 
     fresh: Callable[[], nn.Module] | None = field(default=None, compare=False)
+
+    head: str | None = field(default=None, compare=False)
 
     kinds: ClassVar[tuple[str, ...]] = ("classes", "records")
     # Defaults that depend on the kind of request.
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     # An unbounded objective needs `StopWhenForgotten`, which commands then add.
     unbounded: ClassVar[bool] = False
+    # What `--tune` searches, on a log scale.
+    search: ClassVar[dict[str, tuple[float, float]]] = {"lr": (1e-6, 0.3)}
+    needs_head: ClassVar[bool] = False
+    needs_input_gradients: ClassVar[bool] = False
 
     @classmethod
     def defaults(cls, kind: str, recipe: dict[str, Any]) -> dict[str, Any]:
@@ -49,6 +58,20 @@ class Unlearner(Learner):
                 "Choose another method."
             )
 
+        if self.needs_input_gradients and not self.example(data).is_floating_point():
+            raise InputError(
+                f"{name} perturbs inputs, and token ids cannot be. Choose another method."
+            )
+        if self.needs_head:
+            self.head_name = self.head or find_head(self.network, self.example(data))
+            if not isinstance(self.head_layer, nn.Linear):
+                raise InputError(
+                    f"{name} needs a network that ends in nn.Linear. Choose another method."
+                )
+
+    def prepare(self) -> None:
+        """Runs before the optimiser is made: the place to add or freeze parameters."""
+
     def setup(self, stage: str) -> None:
         if stage == "fit":
             self.accept(self.data)
@@ -57,6 +80,7 @@ class Unlearner(Learner):
                     setattr(self, name, value)
             # In a tuple it is no submodule: never trained, switched to train mode or saved.
             self._original = (copy.deepcopy(self.network).eval().requires_grad_(False),)
+            self.prepare()
         super().setup(stage)
 
     def on_fit_start(self) -> None:
@@ -70,6 +94,36 @@ class Unlearner(Learner):
     def teach(self, x: Tensor) -> Tensor:
         with torch.no_grad():
             return self.divided(self.teacher, x)
+
+    @property
+    def head_layer(self) -> Any:
+        return self.network.get_submodule(self.head_name)
+
+    def example(self, data: DataModule) -> Tensor:
+        return data.inputs(data.rows.retain[:1].repeat(2), device_of(self.network))
+
+    def with_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the input of the head."""
+
+        joined = self.divided(lambda rows: torch.cat(self._through_head(rows), 1), x)
+        width = self.head_layer.in_features
+        return joined[:, :-width], joined[:, -width:]
+
+    def bottom_and_top(self, x: Tensor) -> tuple[Tensor, nn.Module]:
+        """The embeddings and the model that reads them. An ordinary classifier is one party."""
+        if isinstance(self.network, Parties):
+            return self.divided(self.network.embed, x), self.network.top
+        return self.divided(lambda rows: self._through_head(rows)[1], x), self.head_layer
+
+    def _through_head(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        seen: list[Tensor] = []
+        with hooked(self.network, [self.head_name + INPUT], lambda *tap: seen.append(tap[2])):
+            return self.network(x), seen[-1]
+
+    def reinitialise_layers(self, names: Sequence[str]) -> None:
+        fresh = self.untrained()
+        for name in names:
+            self.network.get_submodule(name).load_state_dict(fresh.get_submodule(name).state_dict())
 
     def untrained(self) -> nn.Module:
         """A newly initialised network, the same on every rank and after resuming."""
@@ -87,7 +141,7 @@ class GradientUnlearner(Unlearner, Classifier):
             overwrite its running statistics even at a learning rate of 0.
     """
 
-    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    optimizer: Optimizer = "sgd"
     freeze_batch_norm: bool = False
 
     def set_modes(self) -> None:
@@ -95,6 +149,13 @@ class GradientUnlearner(Unlearner, Classifier):
         for module in self.modules():
             if self.freeze_batch_norm and isinstance(module, _BatchNorm):
                 module.eval()
+
+
+class ForgetSetUnlearner(GradientUnlearner):
+    """A method that trains on the forget set alone."""
+
+    def passes(self, rows: Rows) -> list[Pass]:
+        return [Pass(rows.forget, self.batch_size)]
 
 
 def _reset(trained: nn.Module) -> nn.Module:

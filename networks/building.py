@@ -10,6 +10,7 @@ from torch import nn
 
 from ..store.hashing import digest, weights_digest
 from ..store.settings import Spec, import_class, instantiate
+from .taps import evaluating
 
 FROM_DATA = ("input_shape", "num_classes")
 
@@ -26,6 +27,18 @@ def build(spec: Spec, input_shape: Sequence[int], num_classes: int, seed: int) -
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         return instantiate(spec, nn.Module, **sizes)
+
+
+def prefer_channels_last(network: nn.Module, input_shape: Sequence[int]) -> nn.Module:
+    """The faster memory layout for convolutions, unless the network's own code cannot take it."""
+    if len(input_shape) == 3 and any(isinstance(m, nn.Conv2d) for m in network.modules()):
+        try:
+            network.to(memory_format=torch.channels_last)
+            with evaluating(network), torch.no_grad():
+                network(torch.zeros(2, *input_shape))
+        except (RuntimeError, TypeError, ValueError, IndexError):
+            network.to(memory_format=torch.contiguous_format)
+    return network
 
 
 def identity_of(network: nn.Module) -> str:

@@ -88,6 +88,23 @@ def weighted_layers(network: nn.Module, x: Tensor) -> dict[str, int]:
     return widths
 
 
+def find_head(network: nn.Module, x: Tensor) -> str:
+    return list(weighted_layers(network, x))[-1]
+
+
+def running_order(network: nn.Module, x: Tensor) -> dict[str, nn.Module]:
+    """The innermost modules, in the order that they finish."""
+    leaves = [name for name, module in network.named_modules() if not list(module.children())]
+    order: dict[str, nn.Module] = {}
+    with (
+        evaluating(network),
+        torch.no_grad(),
+        hooked(network, leaves, lambda *tap: order.update([tap[:2]])),
+    ):
+        network(x)
+    return order
+
+
 @dataclass(frozen=True)
 class Taps:
     """Named depths. Each is the concatenation of one or more pooled sources."""

@@ -70,8 +70,15 @@ def print_trained(run: Run) -> None:
         f"Trained for {manifest['epoch']} epochs on {manifest['data']['rows']['retain']} rows. "
         f"Held-out accuracy: {manifest['test_accuracy']:.3f}. The run is in {run.path}."
     )
+    print_tuning(manifest["tuning"])
     if manifest["stop_reason"]:
         say(manifest["stop_reason"])
+
+
+def print_tuning(tuning: dict[str, Any] | None) -> None:
+    if tuning:
+        chosen = ", ".join(f"{name} {value:.3g}" for name, value in tuning["options"].items())
+        say(f"The best of {len(tuning['trials'])} trials: {chosen}.")
 
 
 def print_twins(twins: dict[str, list[str]]) -> None:
@@ -96,6 +103,10 @@ def print_unlearned(run: Run) -> None:
         rows.append(("retrain", manifest["retrain_levels"]))
     kind = "classes" if "classes" in manifest["requests"][-1] else "records"
     say("On the monitor rows:", table(kind, rows), manifest["stop_reason"])
+    print_tuning(manifest["tuning"])
+    cost = manifest["cost"]
+    share = f", {cost['share_of_retrain']:.0%} of a retrain" if "share_of_retrain" in cost else ""
+    say(f"The method took {cost['seconds']:.2f} s{share}.")
     print_twins(manifest["twins"])
     if not manifest["changed"]:
         say("This run changed nothing: its weights are the original's.")

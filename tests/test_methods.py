@@ -5,15 +5,25 @@ import dataclasses
 import typing
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 from helpers import METHODS, NETWORKS, REQUESTS, fit, holding, same, state, trained, trainer
 from lightning.pytorch import Callback
 from torch import nn
 
+from vestige.callbacks import LogUpdates
 from vestige.callbacks.recording import Resumable
-from vestige.datamodules import Digits, Records
-from vestige.lightning_modules import SCRUB, FineTune, GradientUnlearner, NegGrad, Retrain
+from vestige.datamodules import Digits, InMemory, Records
+from vestige.lightning_modules import (
+    SCRUB,
+    Amnesiac,
+    Classifier,
+    FineTune,
+    GradientUnlearner,
+    NegGrad,
+    Retrain,
+)
 from vestige.store.errors import InputError
 
 DATA = Digits(train_rows=300)
@@ -31,7 +41,8 @@ def original(kind="mlp"):
 def build(name, network="mlp", **options):
     cls = METHODS[name]
     short = {"epochs": 2} if "epochs" in cls.__dataclass_fields__ else {}
-    return cls(original(network), seed=0, **short | options)
+    small = {"Fisher": {"rows": 40}, "UNSIR": {"noise_rows": 8}}.get(name, {})
+    return cls(original(network), seed=0, **short | small | options)
 
 
 def request_for(name):
@@ -55,7 +66,8 @@ def test_every_pair_runs_or_is_refused_before_training(name, network, kind):
     assert same(state(method.teacher), before)
     assert not any(module.training for module in method.teacher.modules())
     NETWORKS[network]().load_state_dict(method.network.state_dict(), strict=True)
-    assert set(method.state_dict()) == {f"network.{key}" for key in before}
+    saved = {key for key in method.state_dict() if not key.startswith("extra.")}
+    assert saved == {f"network.{key}" for key in before}
 
 
 class Killed(Exception):
@@ -83,9 +95,11 @@ def test_a_resumed_run_equals_an_uninterrupted_one(name, tmp_path):
 
 
 # Settings under which an option can show, and values where doubling is no change.
-NEEDS = {"momentum": {"optimizer": "sgd"}}
+NEEDS = {"momentum": {"optimizer": "sgd"}, "rewind": {"lr": 0.0001, "alpha": 1.0}}
+NEEDS |= {"dampening": {"alpha": 1.0}, "order": {"alpha": 1.0}, "step": {"step": 0.6}}
 OTHER = {"clip_norm": 1e-3, "stop_after": 1, "milestones": (1,), "forget_epochs": 1}
-OTHER |= {"momentum": 0.5, "forget_batch_size": 5, "epochs": 3}
+OTHER |= {"momentum": 0.5, "forget_batch_size": 5, "epochs": 3, "rows": 20}
+OTHER |= {"rows_per_class": 5, "forget_rows": 5}
 
 
 def other_value(field, value):
@@ -98,8 +112,10 @@ def other_value(field, value):
 
 def options_of(name):
     """Inherited options are tried on one method; a method's own, on that method."""
-    inherited = () if name == "FineTune" else GradientUnlearner.__dataclass_fields__
-    return [f for f in dataclasses.fields(METHODS[name]) if f.compare and f.name not in inherited]
+    inherits = name != "FineTune" and issubclass(METHODS[name], GradientUnlearner)
+    # `updates` has a test of its own.
+    skipped = {"updates", *(GradientUnlearner.__dataclass_fields__ if inherits else ())}
+    return [f for f in dataclasses.fields(METHODS[name]) if f.compare and f.name not in skipped]
 
 
 @pytest.mark.parametrize(
@@ -114,9 +130,11 @@ def test_every_option_has_an_effect(name, field):
     assert not same(state(usual.network), state(other.network))
 
 
-@pytest.mark.parametrize("name", ["Retrain", "FineTune"])
+@pytest.mark.parametrize(
+    "name", ["Retrain", "FineTune", "Fisher", "UNSIR", "L1Sparse", "LastLayers", "COLA"]
+)
 def test_the_forget_set_is_never_read(name):
-    data = DATA.forgetting(fraction=0.2)
+    data = request_for(name)
     x = data.records.x.copy()
     x[data.rows.forget] = float("nan")
     poisoned = holding(Records.of(x, data.records.y, range(10))).with_rows(data.rows)
@@ -176,3 +194,66 @@ def test_a_new_default_without_an_annotation_is_an_error():
 
         class Mine(FineTune):
             lr = 0.5
+
+
+@pytest.mark.parametrize("request_", [{"classes": [3, 8]}, {"fraction": 0.3}])
+def test_amnesiac_relabels_only_the_forget_set_and_always_wrongly(request_):
+    data = DATA.forgetting(**request_)
+    labels = fit(build("Amnesiac", epochs=1), data).kept["labels"].numpy()
+    assert np.array_equal(np.flatnonzero(labels != data.records.y), data.rows.forget)
+    assert not np.isin(labels[data.rows.forget], data.rows.classes).any()
+
+
+@pytest.mark.parametrize("every_step", [True, False])
+def test_amnesiac_subtracts_the_logged_steps(every_step, tmp_path):
+    data, network = DATA.forgetting(fraction=0.9), NETWORKS["mlp"]()
+    start, log = state(network), LogUpdates(data.rows.forget if every_step else DATA.rows.test)
+    fit(Classifier(network, epochs=2), DATA, log)
+    end, log.forget = state(network), data.rows.forget
+    torch.save(log.log_for(network), tmp_path / "updates.pt")
+    method = Amnesiac(network, updates=tmp_path / "updates.pt", epochs=1, lr=0.0)
+    with pytest.raises(InputError, match="another model or request"):
+        fit(method, DATA.forgetting(fraction=0.1))
+    fit(method, data)
+    assert same(state(network), start if every_step else end, 1e-6)
+
+
+def test_boundary_expand_without_epochs_is_the_original():
+    method = fit(build("BoundaryExpand", epochs=0), DATA.forgetting(classes=[8]))
+    assert same(state(method.network), state(original()))
+
+
+def test_salun_moves_only_its_half_of_the_weights():
+    method = fit(build("SalUn", momentum=0.9, weight_decay=0.1), DATA.forgetting(classes=[8]))
+    before, moved = state(original()), []
+    for name, weight in method.network.named_parameters():
+        mask = method.kept[f"mask/{name}"]
+        assert torch.equal(weight[~mask], before[name][~mask])
+        moved.append((weight != before[name]).flatten())
+    assert torch.cat(moved).float().mean() == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("k", "moved"), [(1, {"head"}), (3, {"head", "body.1", "blocks.1.0", "blocks.1.1"})]
+)
+def test_last_layers_leaves_the_rest_identical(k, moved):
+    method = build("LastLayers", "cnn", k=k, momentum=0.9, weight_decay=0.1)
+    after, before = state(fit(method, DATA.forgetting(classes=[8])).network), state(original("cnn"))
+    assert {n.rpartition(".")[0] for n in before if not torch.equal(before[n], after[n])} == moved
+    assert all(weight.requires_grad for weight in method.network.parameters())
+
+
+def test_manifold_mixup_takes_47_top_steps_and_one_bottom_step_for_32_rows():
+    method, steps = build("ManifoldMixup", "parties", epochs=1, forget_rows=32), []
+    method.step = lambda parameters, gradients: steps.append(parameters[-1])
+    fit(method, Digits().forgetting(classes=[8]))
+    in_top = [last is method.network.top[-1].bias for last in steps]
+    assert in_top == [True] * 47 + [False, True, False]
+
+
+@pytest.mark.parametrize("name", ["UNSIR", "BoundaryShrink"])
+def test_methods_that_perturb_inputs_refuse_token_ids(name):
+    data = InMemory(np.arange(400).reshape(200, 2) % 50, np.arange(200) % 4, tokens=True)
+    network = nn.Sequential(nn.Embedding(50, 3), nn.Flatten(), nn.Linear(6, 4))
+    with pytest.raises(InputError, match="token ids"):
+        fit(METHODS[name](network), data.forgetting(classes=[1]))

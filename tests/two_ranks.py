@@ -30,6 +30,7 @@ results["weights/Classifier"] = state(module.network)
 for name, cls in METHODS.items():
     for kind in NETWORKS:
         short = {"epochs": 2, "optimizer": "sgd"} if "optimizer" in cls.__dataclass_fields__ else {}
+        short |= {"Fisher": {"rows": 100}, "UNSIR": {"noise_rows": 8}}.get(name, {})
         request = data.forgetting(**REQUESTS[cls.kinds[-1 if kind == "mlp" else 0]])
         method = fit(cls(start(kind), seed=0, **short), request, **options)
         results[f"weights/{name}/{kind}"] = state(method.network)
@@ -58,9 +59,8 @@ for count in (1, 7):
 if ranks > 1:
     ddp = "--trainer.accelerator cpu --trainer.devices 2 --trainer.strategy ddp"
     assert vestige("train --config digits --trainer.max_epochs 2", ddp, "--out", out / "train") == 0
-    for name, cls in METHODS.items():
-        short = "--trainer.max_epochs 2" * ("epochs" in cls.__dataclass_fields__)
-        request = f"--model {name} --forget.classes [8] --references 1 {short}"
+    for name in METHODS:
+        request = f"--model {name} --forget.classes [8] --references 1 --trainer.max_epochs 2"
         assert vestige("unlearn --original", original, request, ddp, "--out", out / name) == 0
 
 torch.save(results, out / f"{os.environ.get('LOCAL_RANK', 0)} of {ranks}.pt")

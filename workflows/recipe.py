@@ -8,7 +8,7 @@ from torch import nn
 
 from ..datamodules import DataModule
 from ..networks import evaluating, find_taps
-from ..networks.building import build
+from ..networks.building import build, prefer_channels_last
 from ..store.errors import InputError
 from ..store.hashing import derive_seed
 from ..store.settings import Spec
@@ -32,7 +32,8 @@ class Recipe:
     layers: list[str] | None = None
 
     def new_network(self, data: DataModule, seed: int) -> nn.Module:
-        return build(self.network, data.input_shape, data.num_classes, derive_seed(seed, "init"))
+        network = build(self.network, data.input_shape, data.num_classes, derive_seed(seed, "init"))
+        return prefer_channels_last(network, data.input_shape)
 
     def network_with(self, data: DataModule, weights: dict[str, torch.Tensor]) -> nn.Module:
         network = self.new_network(data, 0)

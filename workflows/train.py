@@ -4,16 +4,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..callbacks import History, StopAtGap
+from ..callbacks import History, LogUpdates, StopAtGap
 from ..callbacks.observe import logits_of
-from ..datamodules import DataModule
+from ..datamodules import DataModule, Request
 from ..lightning_modules import Classifier
-from ..store.files import snapshot
+from ..store.files import snapshot, write_tensors
 from ..store.run import Run
 from ..store.settings import Spec
 from .lineage import describe, save_preprocessing
 from .recipe import Recipe
 from .trainers import RECIPE_OPTIONS, device_for, fit, run_trainer, split_options
+from .tuning import check_trials, tune_recipe
 
 
 def train(
@@ -25,6 +26,9 @@ def train(
     trainer: dict[str, Any] | None = None,
     layers: list[str] | None = None,
     target_gap: float | None = None,
+    log_updates: Request | None = None,
+    tune: bool = False,
+    trials: int = 20,
     seed: int = 0,
 ) -> Run:
     """Train `network` on `data` with the options of `Classifier` in `model`, into a run folder."""
@@ -38,6 +42,9 @@ def train(
 
     config = {"seed_everything": seed, "data": recipe.data, "network": network}
     config |= {"model": recipe.model, "layers": layers, "target_gap": target_gap}
+    config |= {"log_updates": log_updates and log_updates.plain(), "tune": tune, "trials": trials}
+    loggers = [LogUpdates(data.forgetting(log_updates).rows.forget)] if log_updates else []
+    check_trials(trials)
     stoppers = [] if target_gap is None else [StopAtGap(target_gap)]
     run = Run.claim(
         out,
@@ -53,8 +60,12 @@ def train(
     if run.finished:
         return run
 
+    tuning = None
+    if tune:
+        recipe, tuning = tune_recipe(recipe, data, trainer, trials, run.manifest["identity"])
+        module = Classifier(recipe.new_network(data, seed), seed=seed, **recipe.model)
     history = History(run.path / "metrics.csv")
-    lightning = run_trainer(trainer, run, "Training", [history, *stoppers])
+    lightning = run_trainer(trainer, run, "Training", [history, *stoppers, *loggers])
     fit(lightning, module, data, run)
     if lightning.is_global_zero:
         epochs, rows = module.kept["epochs"], data.rows.test
@@ -63,11 +74,14 @@ def train(
             recipe = replace(recipe, model={**recipe.model, "stop_after": epochs})
         predicted = logits_of(module.network.to(device), data, rows).argmax(1)
         save_preprocessing(data, run)
+        for logger in loggers:
+            write_tensors(run.path / "updates.pt", logger.log_for(module.network))
         run.finish(
             snapshot(module.network.state_dict()),
             "diverged" if module.diverged else "done",
             recipe=asdict(recipe),
             epoch=epochs,
+            tuning=tuning,
             stop_reason=stoppers[0].reason if stoppers else None,
             cost={"seconds": module.kept["seconds"]},
             test_accuracy=float((predicted == data.records.y[rows]).mean()),

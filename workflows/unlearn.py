@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 
 from ..auditing.metrics import Diagnostics
 from ..callbacks import EpochAudit, History, MembershipAudit, RepresentationAudit, StopWhenForgotten
 from ..datamodules import DataModule, Request
-from ..lightning_modules import Retrain, Unlearner
+from ..lightning_modules import OneShotUnlearner, Retrain, Unlearner
 from ..store.errors import InputError
-from ..store.files import snapshot
+from ..store.files import snapshot, write_text
 from ..store.run import Run
 from ..store.settings import Spec, import_class, instantiate
 from . import references as extra
 from .lineage import Trained, describe, save_preprocessing
 from .trainers import device_for, fit, run_trainer, split_options
+from .tuning import check_trials, tune_method
 
 
 def unlearn(
@@ -30,6 +32,8 @@ def unlearn(
     references: int = 6,
     stop: bool | None = None,
     stopping: dict[str, Any] | None = None,
+    tune: bool = False,
+    trials: int = 20,
     diagnostics: Diagnostics | None = None,
     trainer: dict[str, Any] | None = None,
     seed: int = 0,
@@ -41,22 +45,30 @@ def unlearn(
     extra.check_count(references)
     recipe, data = parent.recipe, parent.data.forgetting(forget)
     options, trainer, lasting = split_options(model.get("init_args", {}), trainer or {})
-    method = build_method(parent, data, {**model, "init_args": options}, seed)
+    if issubclass(import_class(model["class_path"], Unlearner), OneShotUnlearner):
+        # One epoch is within any limit on epochs.
+        options.pop("epochs", None)
+
+    def build(changes: dict[str, Any]) -> Unlearner:
+        return build_method(parent, data, {**model, "init_args": options | changes}, seed)
+
+    method = build({})
+    check_trials(trials)
     if isinstance(method, Retrain):
         trainer = recipe.trainer | trainer
     device_for(trainer)
-    stop = method.unbounded if stop is None else stop
+    stop = method.unbounded and not tune if stop is None else stop
     stopper = StopWhenForgotten(**(stopping or {})) if stop else None
-    if stop and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
+    if (stop or tune) and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
         raise InputError(
-            "The request is too small to spare monitor rows for the stopping rule. Add "
-            "--stop false and set --model.epochs, or choose another method."
+            "The request is too small to spare monitor rows for stopping or tuning. Leave out "
+            "--tune, add --stop false and set --model.epochs, or choose another method."
         )
     diagnostics = diagnostics or Diagnostics()
 
     config = {"seed_everything": seed, "model": method.spec(), "forget": forget.plain()}
     config |= {"references": references, "stop": stop, "stopping": stopping or {}}
-    config |= {"diagnostics": asdict(diagnostics)}
+    config |= {"tune": tune, "trials": trials, "diagnostics": asdict(diagnostics)}
     run = Run.claim(
         out,
         identity=[config, lasting, parent.run.manifest["weights"], describe(data)],
@@ -74,9 +86,17 @@ def unlearn(
 
     retrains = extra.references(recipe, data, references, trainer)
     shadows = extra.shadows(recipe, data, trainer) if references else []
+
+    def membership() -> MembershipAudit:
+        return MembershipAudit([retrain.network for retrain in retrains], shadows, cache=True)
+
+    tuning = None
+    if tune:
+        tuning = tune_method(build, data, membership, trainer, trials, run.manifest["identity"])
+        method = build(tuning["options"])
     history = History(run.path / "metrics.csv")
     callbacks: list[EpochAudit] = [
-        MembershipAudit([retrain.network for retrain in retrains], shadows, cache=True),
+        membership(),
         RepresentationAudit(layers=recipe.layers, diagnostics=diagnostics),
         history,
         *([stopper] if stopper else []),
@@ -86,13 +106,19 @@ def unlearn(
     if lightning.is_global_zero:
         weights, before = snapshot(method.network.state_dict()), parent.run.weights()
         save_preprocessing(data, run)
+        if tuning:
+            write_text(
+                run.path / "tuned.yaml", yaml.safe_dump({"model": method.spec(), "stop": stop})
+            )
         run.finish(
             weights,
             "diverged" if method.diverged else "done",
             **_ending(method, stopper),
+            method=method.spec(),
+            tuning=tuning,
             twins=data.twins(),
             changed=not all(torch.equal(weights[name], before[name]) for name in before),
-            cost=_cost(method.kept["seconds"], retrains),
+            cost=_cost(method.kept["seconds"], retrains, parent, data),
             reference_seeds=[retrain.seed for retrain in retrains],
             retrain_levels=history.levels,
             absent=history.absent,
@@ -131,13 +157,23 @@ def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, A
     epoch = stopper.epoch if stopper and stopped else method.kept["epochs"]
     if method.diverged:
         reason = f"The loss or the weights were not finite in epoch {method.kept['diverged']}."
+    elif "rewound_to" in method.kept:
+        epoch, reason = method.kept["rewound_to"], "The method ran to its end, and then rewound."
     else:
         reason = stopper.reason if stopper and stopped else "The method ran to its end."
     return {"epoch": epoch, "stop_reason": reason}
 
 
-def _cost(seconds: float, retrains: list[extra.Reference]) -> dict[str, float]:
-    if not retrains:
+def _cost(
+    seconds: float, retrains: list[extra.Reference], parent: Trained, data: DataModule
+) -> dict[str, Any]:
+    """The method's own time, without audits. Without references, a retrain's is estimated."""
+    before = parent.run.manifest
+    if retrains:
+        retrain = float(np.mean([reference.seconds for reference in retrains]))
+    elif known := before["cost"].get("retrain_seconds" if before["requests"] else "seconds"):
+        retrain = known * len(data.rows.retain) / len(data.rows.train)
+    else:
         return {"seconds": seconds}
-    retrain = float(np.mean([reference.seconds for reference in retrains]))
-    return {"seconds": seconds, "retrain_seconds": retrain, "share_of_retrain": seconds / retrain}
+    shares = {"share_of_retrain": seconds / retrain, "estimated": not retrains} if retrain else {}
+    return {"seconds": seconds, "retrain_seconds": retrain, **shares}

@@ -1,0 +1,151 @@
+"""The Mirage paper's baselines, as its code runs them. Six are other algorithms than their names.
+
+They are here to reproduce its tables. Do not report them as the original methods.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..datamodules import Batch, Pass, Rows
+from ..datamodules.sampling import per_class
+from .gradients import summed_gradients
+from .one_shot import OneShotUnlearner
+from .unlearner import GradientUnlearner
+
+BATCH_SIZE = 128
+
+
+class MirageFineTune(GradientUnlearner):
+    """Fine-tuning with the optimiser that the other variants share."""
+
+    epochs: int = 5
+    batch_size: int = BATCH_SIZE
+    lr: float = 1e-3
+
+    @classmethod
+    def defaults(cls, kind: str, recipe: dict[str, Any]) -> dict[str, Any]:
+        # The text model trains with Adam, and unlearns with it at a tenth of the rate.
+        text = {"optimizer": "adam", "lr": cls.lr / 10, "weight_decay": 1e-4}
+        return text if recipe.get("optimizer") == "adam" else {}
+
+
+class MirageAmnesiac(MirageFineTune):
+    """Trains on the forget set alone, with labels drawn anew from all classes at every step."""
+
+    def passes(self, rows: Rows) -> list[Pass]:
+        return [Pass(rows.forget, self.batch_size)]
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits = self(batch.x)
+        return F.cross_entropy(logits, self.labels(logits.detach(), batch.y))
+
+    def labels(self, logits: Tensor, y: Tensor) -> Tensor:
+        return torch.randint(logits.shape[1], y.shape, generator=self.generator).to(y)
+
+
+class MirageBoundary(MirageAmnesiac):
+    """Trains the forget set towards the current model's best wrong class."""
+
+    def labels(self, logits: Tensor, y: Tensor) -> Tensor:
+        return logits.scatter(1, y[:, None], -torch.inf).argmax(1)
+
+
+class MirageUNSIR(MirageFineTune):
+    """Ascends for half the epochs, adds noise to all weights, and repairs at a tenth the rate."""
+
+    epochs: int = 10
+    clip_norm: float | None = 1.0
+
+    def rate(self, epoch: int) -> float:
+        return super().rate(epoch) / (10 if epoch >= self.epochs // 2 else 1)
+
+    def passes(self, rows: Rows) -> list[Pass]:
+        if self.current_epoch < self.epochs // 2:
+            return [Pass(rows.forget, self.batch_size, "forget")]
+        return super().passes(rows)
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        if self.current_epoch == self.epochs // 2:
+            for weight in self.trainable().values():
+                weight.data += 0.1 * self.noise_like(weight)
+            self.restart_optimizer()
+
+    def loss(self, batch: Batch) -> Tensor:
+        return super().loss(batch) * (-1 if batch.phase == "forget" else 1)
+
+
+class MirageTarget(MirageFineTune):
+    """One ascent step on mixed embeddings, then plain descent on five of the retained classes."""
+
+    lr: float = 0.01
+
+    needs_head = True
+
+    def passes(self, rows: Rows) -> list[Pass]:
+        records = self.data.records
+        if rows.classes:
+            lowest = np.isin(records.y[rows.retain], np.unique(records.y[rows.retain])[:5])
+            sides = [
+                per_class(records, s, 40, self.stream()) for s in (rows.forget, rows.retain[lowest])
+            ]
+        else:
+            sides = [
+                s[np.argsort(records.y[s], kind="stable")[:40]] for s in (rows.forget, rows.retain)
+            ]
+        return [Pass(sides[0], self.batch_size, "forget"), Pass(sides[1], self.batch_size)]
+
+    def loss(self, batch: Batch) -> Tensor:
+        # Mixing pairs rows across the batch, and the data is tiny, so every rank does all of it.
+        self._dividing = False
+        if batch.phase != "forget":
+            return super().loss(batch)
+        embeddings, top = self.bottom_and_top(batch.x)
+        share = float(torch.rand((), generator=self.generator))
+        partner = torch.randperm(len(batch.y), generator=self.generator)
+        logits = top(torch.lerp(embeddings[partner], embeddings, share))
+        own, other = (F.cross_entropy(logits, y) for y in (batch.y, batch.y[partner]))
+        return -(share * own + (1 - share) * other)
+
+
+class MirageFisher(OneShotUnlearner):
+    """Noise that is largest where the forget set's gradient is small. It randomises the network.
+
+    Args:
+        alpha: Scales the noise.
+    """
+
+    alpha: float = 1.0
+
+    search = {"alpha": (1e-5, 1)}
+
+    def edit(self) -> None:
+        rows = self.data.rows.forget
+        totals = summed_gradients(self, self.loader(rows, BATCH_SIZE), torch.square)
+        for name, weight in self.trainable().items():
+            scale = (1 / (totals[name] / len(rows) + 1e-6)).clamp(max=10)
+            weight.data.add_(self.alpha * scale * self.noise_like(weight)).clamp_(-10, 10)
+
+
+class MirageSSD(OneShotUnlearner):
+    """Shrinks the weights whose summed absolute gradient is larger on the forget set.
+
+    Args:
+        factor: What those weights are multiplied by.
+    """
+
+    factor: float = 0.9
+
+    search = {"factor": (0.01, 1)}
+
+    def edit(self) -> None:
+        forget, retain = (
+            summed_gradients(self, self.loader(rows, BATCH_SIZE), torch.abs)
+            for rows in (self.data.rows.forget, self.data.rows.retain)
+        )
+        for name, weight in self.trainable().items():
+            weight.data *= torch.where(forget[name] / (retain[name] + 1e-8) > 1, self.factor, 1)
