@@ -23,10 +23,12 @@ class Amnesiac(GradientUnlearner):
             are then subtracted instead, and the epochs repair the model on the retain set.
     """
 
-    epochs: int = 10
+    epochs: int = 2
     optimizer: Optimizer = "adam"
     lr: float = 1e-3
     updates: Path | None = None
+
+    presets = {"records": {"epochs": 5, "lr": 0.0002}}
 
     def accept(self, data: DataModule) -> None:
         super().accept(data)

@@ -22,7 +22,7 @@ class BadTeacher(GradientUnlearner):
     epochs: int = 1
     batch_size: int = 256
     optimizer: Optimizer = "adam"
-    lr: float = 1e-4
+    lr: float = 0.0005
     retain_share: float = 0.3
     temperature: float = 1.0
 

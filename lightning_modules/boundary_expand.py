@@ -12,7 +12,7 @@ class BoundaryExpand(ForgetSetUnlearner):
     """Sends the forgotten rows to an extra class, which is no part of the delivered network."""
 
     epochs: int = 10
-    lr: float = 1e-5
+    lr: float = 0.0001
 
     needs_head = True
 

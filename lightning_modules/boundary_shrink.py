@@ -18,8 +18,8 @@ class BoundaryShrink(ForgetSetUnlearner):
     """
 
     epochs: int = 10
-    lr: float = 1e-5
-    step: float = 0.1
+    lr: float = 0.0002
+    step: float = 0.25
 
     search = {"lr": (1e-6, 0.1), "step": (0.03, 1)}
     needs_input_gradients = True

@@ -17,10 +17,10 @@ class COLA(GradientUnlearner):
         temperature: Of the contrastive loss.
     """
 
-    epochs: int = 20
+    epochs: int = 2
     optimizer: Optimizer = "adam"
-    lr: float = 2e-4
-    align_factor: float = 0.025
+    lr: float = 0.001
+    align_factor: float = 1.0
     temperature: float = 0.07
 
     kinds = ("classes",)

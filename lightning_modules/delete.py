@@ -11,9 +11,9 @@ from .unlearner import ForgetSetUnlearner
 class DELETE(ForgetSetUnlearner):
     """On the forget set, follows the original's outputs with the true class taken out."""
 
-    epochs: int = 20
+    epochs: int = 10
     batch_size: int = 128
-    lr: float = 1e-4
+    lr: float = 0.001
 
     kinds = ("classes",)
 

@@ -22,7 +22,7 @@ class Fisher(OneShotUnlearner):
         rows: How many retained rows estimate the Fisher information; null takes them all.
     """
 
-    alpha: float = 1e-6
+    alpha: float = 5e-07
     rows: int | None = 1000
 
     search = {"alpha": (1e-9, 1e-4)}

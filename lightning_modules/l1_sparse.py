@@ -14,12 +14,13 @@ class L1Sparse(GradientUnlearner):
         alpha: The penalty's weight in the first epoch.
     """
 
-    epochs: int = 10
+    epochs: int = 5
     batch_size: int = 256
-    lr: float = 0.01
+    lr: float = 0.02
     weight_decay: float = 5e-4
     alpha: float = 5e-4
 
+    presets = {"records": {"epochs": 10, "lr": 0.1, "alpha": 0.001}}
     search = {"lr": (1e-3, 0.3), "alpha": (1e-5, 1e-2)}
 
     def check(self) -> None:

@@ -14,11 +14,13 @@ class LastLayers(GradientUnlearner):
         reinitialise: Start those layers afresh (EU-k), instead of from their weights (CF-k).
     """
 
-    epochs: int = 10
-    lr: float = 0.01
+    epochs: int = 2
+    lr: float = 0.05
     momentum: float = 0.0
     k: int = 2
     reinitialise: bool = True
+
+    presets = {"records": {"epochs": 10}}
 
     def check(self) -> None:
         super().check()

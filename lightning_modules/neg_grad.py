@@ -10,10 +10,11 @@ from .unlearner import ForgetSetUnlearner
 class NegGrad(ForgetSetUnlearner):
     """Maximises cross-entropy on the forget set."""
 
-    epochs: int = 30
+    epochs: int = 60
     batch_size: int = 32
-    lr: float = 1e-4
+    lr: float = 2e-06
 
+    presets = {"records": {"lr": 0.0001}}
     unbounded = True
 
     def loss(self, batch: Batch) -> Tensor:

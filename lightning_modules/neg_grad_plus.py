@@ -17,10 +17,11 @@ class NegGradPlus(GradientUnlearner):
     """
 
     epochs: int = 10
-    lr: float = 0.01
+    lr: float = 0.001
     momentum: float = 0.0
-    beta: float = 0.95
+    beta: float = 0.99
 
+    presets = {"records": {"lr": 0.04, "beta": 0.62}}
     unbounded = True
     search = {"lr": (1e-5, 0.3), "beta": (0.5, 0.9999)}
 

@@ -18,11 +18,13 @@ class SalUn(GradientUnlearner):
         salient: The share of all weights that may move. 1 is the random-label baseline.
     """
 
-    epochs: int = 10
+    epochs: int = 2
     batch_size: int = 256
-    lr: float = 0.013
+    lr: float = 0.001
     weight_decay: float = 5e-4
     salient: float = 0.5
+
+    presets = {"records": {"epochs": 10, "lr": 0.002}}
 
     def check(self) -> None:
         super().check()

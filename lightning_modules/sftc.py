@@ -19,11 +19,13 @@ class SFTC(GradientUnlearner):
             its label, so a class is not erased; at 1 no class is favoured.
     """
 
-    epochs: int = 4
+    epochs: int = 2
     optimizer: Optimizer = "adam"
     lr: float = 9e-4
     temperature: float = 1.0
-    confusion: float = 0.0
+    confusion: float = 1.0
+
+    presets = {"records": {"epochs": 4, "lr": 0.0003, "confusion": 0.0}}
 
     def check(self) -> None:
         super().check()

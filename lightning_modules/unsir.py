@@ -26,7 +26,7 @@ class UNSIR(GradientUnlearner):
     epochs: int = 2
     batch_size: int = 256
     optimizer: Optimizer = "adam"
-    lr: float = 0.02
+    lr: float = 0.005
     repair_factor: float = 0.5
     noise_rows: int = 256
     rows_per_class: int = 1000

@@ -1,0 +1,5 @@
+# The authors' published settings, where Vestige's defaults differ.
+model:
+  class_path: vestige.lightning_modules.ManifoldMixup
+  init_args:
+    lr: 2.0e-07
