@@ -1,4 +1,4 @@
-"""Pure functions on arrays: attacks, probes and similarity."""
+"""Pure functions on arrays: attacks, probes, similarity and the verdict."""
 
 from .arrays import Metrics, Undefined
 from .forest import ForestAttack

@@ -1,6 +1,7 @@
 """What every metric shares: its input types, and how it says that it has no value."""
 
 from collections.abc import Callable
+from typing import SupportsFloat
 
 import numpy as np
 import torch
@@ -38,7 +39,7 @@ class Metrics(dict[str, float]):
         super().__init__()
         self.absent: dict[str, str] = {}
 
-    def measure(self, name: str, function: Callable[..., float], *args: object) -> None:
+    def measure(self, name: str, function: Callable[..., SupportsFloat], *args: object) -> None:
         try:
             self[name] = float(function(*args))
         except Undefined as reason:

@@ -34,12 +34,6 @@ class ForestAttack:
         x = _features(logits)
         return np.sum([tree.predict(x)[:, 1] for tree in self.trees], 0) / len(self.trees)
 
-    def accuracy(self, member_logits: np.ndarray, other_logits: np.ndarray) -> float:
-        """Accuracy of hard decisions with both sides weighted equally, so 0.5 is chance."""
-        found = (self.scores(member_logits) > 0.5).mean()
-        cleared = (self.scores(other_logits) <= 0.5).mean()
-        return float(found + cleared) / 2
-
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The trees as plain arrays, so that storing them needs no pickle."""
         states = [tree.__getstate__() for tree in self.trees]

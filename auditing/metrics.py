@@ -7,6 +7,7 @@ import numpy as np
 
 from .arrays import Metrics, Undefined
 from .forest import ForestAttack
+from .membership import attack_metrics
 from .panel import Outputs, Panel
 from .probes import Probe, balanced_accuracy, probe_scores
 from .similarity import linear_cka, separability
@@ -31,14 +32,21 @@ def accuracy_metrics(panel: Panel, outputs: Outputs) -> Metrics:
 def forest_metrics(panel: Panel, outputs: Outputs, attack: ForestAttack | Undefined) -> Metrics:
     """MIA forget and retain accuracy. `attack` may be the reason why there is none."""
 
-    def accuracy(members: np.ndarray, others: np.ndarray) -> float:
+    def scores(at: np.ndarray) -> np.ndarray:
         if isinstance(attack, Undefined):
             raise attack
-        return attack.accuracy(outputs.logits_at(members), outputs.logits_at(others))
+        outputs.logits_at(at)
+        return outputs.remember("forest", lambda: attack.scores(np.nan_to_num(outputs.logits)))[at]
+
+    def accuracy(members: np.ndarray, others: np.ndarray) -> float:
+        # Both sides weigh the same, so 0.5 is chance.
+        return ((scores(members) > 0.5).mean() + (scores(others) <= 0.5).mean()) / 2
 
     metrics = Metrics()
     metrics.measure("mia/forget_accuracy", accuracy, panel.forget, panel.unseen_like_forget)
     metrics.measure("mia/retain_accuracy", accuracy, panel.retain, panel.unseen_like_retain)
+    if "mia/forget_accuracy" in metrics:
+        metrics.include(attack_metrics(panel, outputs, (), ["forest"]))
     return metrics
 
 
@@ -57,11 +65,11 @@ class Diagnostics:
     centred_cka: bool = True
 
     def scores(self, panel: Panel, outputs: Outputs, layer: str, probe: Probe) -> np.ndarray:
-        key = f"{probe}-{self.folds}-{layer}"
-        if key not in outputs.memo:
-            features, target = outputs.features[layer], panel.probe_target
-            outputs.memo[key] = probe_scores(features, target, probe=probe, folds=self.folds)
-        return outputs.memo[key]
+        features, target = outputs.features[layer], panel.probe_target
+        return outputs.remember(
+            f"{probe}-{self.folds}-{layer}",
+            lambda: probe_scores(features, target, probe=probe, folds=self.folds),
+        )
 
     def __call__(
         self, panel: Panel, outputs: Outputs, original: Outputs | None, retrains: Sequence[Outputs]

@@ -1,5 +1,6 @@
 """The rows that models are scored on, and one model's outputs on them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -20,6 +21,8 @@ class Panel:
         unseen: Rows that no model trained on, of any class.
         probed: Features are kept for this many rows, which come first.
         classes: The forgotten classes; empty for a request about records.
+        people: Equal for rows of one person, where that is known.
+        gallery: Indices into the dataset of a few training rows of every class.
     """
 
     rows: np.ndarray
@@ -30,6 +33,13 @@ class Panel:
     unseen: np.ndarray
     probed: int
     classes: tuple[int, ...] = ()
+    people: np.ndarray | None = None
+    gallery: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    gallery_labels: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+
+    @cached_property
+    def attacked(self) -> np.ndarray:
+        return np.concatenate([self.forget, self.unseen_like_forget])
 
     @cached_property
     def unseen_like_forget(self) -> np.ndarray:
@@ -60,7 +70,13 @@ class Outputs:
 
     logits: np.ndarray
     features: dict[str, np.ndarray]
+    gallery: dict[str, np.ndarray] = field(default_factory=dict)
     memo: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def remember(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        if key not in self.memo:
+            self.memo[key] = compute()
+        return self.memo[key]
 
     @property
     def main_layer(self) -> str:

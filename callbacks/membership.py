@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from torch import nn
 
 from ..auditing import Metrics, Outputs, Panel
+from ..auditing.membership import attack_metrics
 from ..auditing.metrics import forest_metrics
 from .monitor import EpochAudit, Monitor, moved
 from .shadows import Shadow, fit_forest, references_as_shadows
 
 
 class MembershipAudit(EpochAudit):
-    """Logs the forest attack's `mia/forget_accuracy` and `mia/retain_accuracy`.
+    """Logs the forest attack's forget and retain accuracy, and the loss, RMIA and margin attacks.
 
     Args:
         references: Models retrained without the forget set.
@@ -35,4 +36,5 @@ class MembershipAudit(EpochAudit):
             self._attack = fit_forest(data, shadows, monitor.cache)
 
     def measure(self, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
-        return forest_metrics(panel, outputs, self._attack)
+        metrics = forest_metrics(panel, outputs, self._attack)
+        return metrics.include(attack_metrics(panel, outputs, retrains, ("loss", "rmia", "margin")))

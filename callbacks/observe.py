@@ -15,7 +15,7 @@ from ..networks.taps import device_of
 from ..store import cache
 from ..store.hashing import digest
 
-LOGITS = "/logits"
+LOGITS, GALLERY = "/logits", "/gallery/"
 # A batch of about this many input values stays in a CPU's cache, or fills a GPU.
 BATCH_VALUES = {"cpu": 2**17, "cuda": 2**23}
 
@@ -56,16 +56,25 @@ def observe(
             network, data, rest, None, ranks
         )
         names = dict.fromkeys(name for part in parts for name in part)
-        return {name: np.concatenate([p[name] for p in parts if name in p]) for name in names}
+        arrays = {name: np.concatenate([p[name] for p in parts if name in p]) for name in names}
+        return arrays | {
+            GALLERY + k: v for k, v in read(network, data, panel.gallery, taps).items()
+        }
 
     if cached:
-        key = [identity_of(network), data.fingerprint, digest(panel.rows), panel.probed, repr(taps)]
+        rows = [digest(panel.rows, panel.gallery), panel.probed]
+        key = [identity_of(network), data.fingerprint, rows, repr(taps)]
         arrays = cache.fetch_arrays("outputs", key, data.records.fingerprint, compute)
     else:
         arrays = compute()
-    logits = arrays.get(LOGITS, np.empty((0, data.num_classes), np.float32))
-    layers = taps.layers if taps else ()
-    return Outputs(logits, {layer: arrays.get(layer, np.empty((0, 0))) for layer in layers})
+    features, gallery = (
+        {
+            layer: arrays.get(prefix + layer, np.empty((0, 0)))
+            for layer in (taps.layers if taps else ())
+        }
+        for prefix in ("", GALLERY)
+    )
+    return Outputs(arrays.get(LOGITS, np.empty((0, data.num_classes))), features, gallery)
 
 
 def _shared(

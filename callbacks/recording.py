@@ -1,7 +1,5 @@
 """What a run writes while it trains: `metrics.csv` and a checkpoint to resume from."""
 
-import csv
-import io
 import time
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ..auditing import Metrics
-from ..store.files import write_tensors, write_text
+from ..store.files import write_tensors
+from ..store.tables import write_csv
 from .monitor import EpochAudit
 
 
@@ -29,12 +28,7 @@ class History(EpochAudit):
         self.rows.append({"epoch": epoch, **metrics})
         self.levels, self.absent = dict(self.monitor.levels), metrics.absent
         if self.path and trainer.is_global_zero:
-            text = io.StringIO()
-            columns = list(dict.fromkeys(name for row in self.rows for name in row))
-            writer = csv.DictWriter(text, columns, lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(self.rows)
-            write_text(self.path, text.getvalue())
+            write_csv(self.path, self.rows)
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "levels": self.levels, "absent": self.absent}

@@ -1,6 +1,7 @@
 """Stop unlearning at the retrain's level, or before it does harm."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -10,7 +11,26 @@ from ..store.errors import InputError
 from ..store.files import snapshot
 from .monitor import EpochAudit
 
-FAMILIES = ("accuracy/", "mia/", "lpr/", "lpr_mlp/", "cka/", "separability")
+FAMILIES = (
+    "accuracy/",
+    "mia/",
+    "lpr/",
+    "lpr_mlp/",
+    "cka/",
+    "separability",
+    "loss/",
+    "rmia/",
+    "margin/",
+    "forest/",
+)
+# Attacks whose level is 0.5 for a model that never saw the rows, the stronger first.
+UNCALIBRATED = ("mia/forget_accuracy", "loss/auc")
+
+
+def available_attacks(metrics: Mapping[str, float], levels: Mapping[str, float]) -> list[str]:
+    """The attacks that can be followed, the strongest first."""
+    calibrated = ["margin/auc"] if "margin/auc" in levels else []
+    return [name for name in (*calibrated, *UNCALIBRATED) if name in metrics]
 
 
 class StopWhenForgotten(EpochAudit):
@@ -21,7 +41,7 @@ class StopWhenForgotten(EpochAudit):
 
     Args:
         signal: The metric to follow. By default `accuracy/forget` for classes, and for records
-            `mia/forget_accuracy` if a `MembershipAudit` gives it.
+            the strongest attack that a `MembershipAudit` gives.
         margin: How near to the level counts as reaching it.
         utility_tolerance: How far `accuracy/test` may fall below both its start and the retrain's.
         retain_tolerance: How far `mia/retain_accuracy` may move from its start.
@@ -96,8 +116,10 @@ class StopWhenForgotten(EpochAudit):
         self._state.update(epoch=epoch, distance=distance, weights=weights)
 
     def _choose(self, metrics: Metrics) -> str:
-        attacked = not self.monitor.panel.classes and "mia/forget_accuracy" in metrics
-        signal = self.signal or ("mia/forget_accuracy" if attacked else "accuracy/forget")
+        attacks = (
+            () if self.monitor.panel.classes else available_attacks(metrics, self.monitor.levels)
+        )
+        signal = self.signal or next(iter(attacks), "accuracy/forget")
         if signal not in metrics:
             why = metrics.absent.get(signal, f"the metrics are {', '.join(metrics)}")
             raise InputError(
@@ -111,7 +133,7 @@ class StopWhenForgotten(EpochAudit):
         """The references' mean, or else what a model that never saw the rows must give."""
         if signal in self.monitor.levels:
             return self.monitor.levels[signal]
-        if signal == "mia/forget_accuracy":
+        if signal in UNCALIBRATED:
             return 0.5
         if signal == "accuracy/forget" and self.monitor.panel.classes:
             return 0.0

@@ -1,29 +1,71 @@
 """`vestige audit`."""
 
+from pathlib import Path
+from typing import Literal
+
 from lightning.pytorch.cli import LightningArgumentParser
 
 from ..auditing.metrics import Diagnostics
+from ..auditing.verdict import MARGIN
+from ..datamodules import Request
 from ..reporting.terminal import print_report, say
+from ..store.errors import InputError
 from ..workflows import audit
+from ..workflows.candidates import case_of_weights
+from ..workflows.lineage import Trained
 from .cli import Command
 from .unlearn import add_audit_arguments
+
+PASSED_ON = ("references", "margin", "ulira", "html", "trainer", "data")
 
 
 class Audit(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("runs", nargs="*", help="Unlearned runs that answer one request.")
+        parser.add_argument(
+            "--weights",
+            nargs="+",
+            type=Path,
+            help="Models that someone else unlearned. Needs --original and the request.",
+        )
+        parser.add_argument(
+            "--require",
+            type=Literal["consistent"] | None,
+            help="Exit 3 unless every candidate has this verdict.",
+        )
+        parser.add_argument(
+            "--margin", type=float, default=MARGIN, help="The largest gap that counts as none."
+        )
+        parser.add_argument(
+            "--ulira",
+            type=int,
+            default=0,
+            help="Also run U-LiRA, which trains and unlearns this many more models. Try 16.",
+        )
+        parser.add_argument(
+            "--html", type=bool, default=True, help="Write report.html and figures."
+        )
         add_audit_arguments(parser)
 
 
 def run(args: list[str]) -> int:
     cli = Audit("audit", args)
     options, out = cli.options, cli.need("out", "--out runs/report")
+    models = options["runs"] or []
+    if options["weights"]:
+        if models:
+            raise InputError("Give run folders or --weights, not both. A run has its weights.pt.")
+        original = Trained.open(cli.need("original", "--original runs/original"), options["data"])
+        models = case_of_weights(original, Request(**options["forget"]), options["weights"])
+    elif options["original"] or cli.given.get("forget"):
+        raise InputError("--original and --forget go with --weights. A run knows its own request.")
     report = audit(
-        options["runs"] or [],
+        models,
         out,
         diagnostics=Diagnostics(**options["diagnostics"]),
-        **{name: options[name] for name in ("references", "trainer", "data")},
+        **{name: options[name] for name in PASSED_ON},
     )
     print_report(report)
-    say(f"The report is in {out}.")
-    return 0
+    say(f"The report is {Path(out) / ('report.html' if options['html'] else 'report.json')}.")
+    required = options["require"]
+    return 3 if required and any(c["verdict"] != required for c in report["candidates"]) else 0

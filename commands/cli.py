@@ -1,6 +1,7 @@
 """The LightningCLI that every verb builds on."""
 
 import logging
+import re
 from argparse import ArgumentError
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +13,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from .. import configs, networks
+from ..networks.building import FROM_DATA
 from ..store.errors import InputError
 from ..workflows.trainers import DEFAULTS
 from .main import VERBS
@@ -86,6 +88,9 @@ def _expand(args: list[str]) -> list[str]:
     args = [
         part for arg in args for part in (arg.split("=", 1) if arg.startswith(joined) else [arg])
     ]
+    # The parser leaves these two to the data, but a user may still state them.
+    sizes = re.compile(rf"^--network\.(?:init_args\.)?(?=({'|'.join(FROM_DATA)})(=|$))")
+    args = [sizes.sub("--network.dict_kwargs.", arg) for arg in args]
     for at, (option, value) in enumerate(list(pairwise(args)), 1):
         if option in ("--config", "-c"):
             args[at] = str(configs.find(value))

@@ -10,15 +10,17 @@ from ..store.errors import InputError, RunError
 
 VERBS = {
     "train": "Train a classifier",
+    "adopt": "Take over a model that you trained yourself",
     "unlearn": "Remove classes or records from a model, with an audit after every epoch",
     "audit": "Test unlearned models against the original and against retraining",
+    "cache": "List or remove cached data, reference models and outputs",
 }
 USAGE = "\n".join(
     [
         "usage: vestige COMMAND [options]\n",
         *(f"  {verb:9}{summary}" for verb, summary in VERBS.items()),
         "\n`vestige COMMAND --help` lists a command's options.",
-        "Exit codes: 0 done, 1 the run failed, 2 bad input.",
+        "Exit codes: 0 done, 1 the run failed, 2 bad input, 3 `audit --require` was not met.",
     ]
 )
 

@@ -12,23 +12,36 @@ from ..store.settings import instantiate
 from ..workflows import train
 from .cli import SUPPLIED, Command
 
-PASSED_ON = ("model", "trainer", "layers", "target_gap", "tune", "trials", "seed")
+RECIPE = ("model", "trainer", "layers", "head", "pretrained", "freeze", "seed")
+
+
+def add_recipe_arguments(parser: LightningArgumentParser) -> None:
+    parser.add_subclass_arguments(DataModule, "data", help="The dataset, such as Table.")
+    parser.add_subclass_arguments(
+        nn.Module,
+        "network",
+        skip=set(FROM_DATA),
+        fail_untyped=False,
+        help="The architecture: MLP, SmallCNN, or any module by import path.",
+    )
+    parser.add_class_arguments(Classifier, "model", skip=set(SUPPLIED))
+    parser.add_argument(
+        "--pretrained",
+        type=str | None,
+        help="The weights that training starts from: a file, or a name on the Hugging Face Hub.",
+    )
+    parser.add_argument(
+        "--freeze", type=list[str] | None, help="Layers that training leaves alone."
+    )
+    parser.add_argument(
+        "--layers", type=list[str] | None, help="Layers for audits to tap, shallow to deep."
+    )
+    parser.add_argument("--head", type=str | None, help="The final linear layer.")
 
 
 class Train(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_subclass_arguments(DataModule, "data", help="The dataset, such as Digits.")
-        parser.add_subclass_arguments(
-            nn.Module,
-            "network",
-            skip=set(FROM_DATA),
-            fail_untyped=False,
-            help="The architecture: MLP, SmallCNN, or any module by import path.",
-        )
-        parser.add_class_arguments(Classifier, "model", skip=set(SUPPLIED))
-        parser.add_argument(
-            "--layers", type=list[str] | None, help="Layers for audits to tap, shallow to deep."
-        )
+        add_recipe_arguments(parser)
         parser.add_argument(
             "--target_gap",
             type=float | None,
@@ -50,7 +63,7 @@ def run(args: list[str]) -> int:
         options.get("network") or {"class_path": "vestige.networks.MLP"},
         cli.need("out", "--out runs/original"),
         log_updates=Request(**options["log_updates"]) if options["log_updates"] else None,
-        **{name: options[name] for name in PASSED_ON},
+        **{name: options[name] for name in (*RECIPE, "target_gap", "tune", "trials")},
     )
     if result.manifest["status"] == "diverged":
         raise RunError(

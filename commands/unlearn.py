@@ -20,6 +20,8 @@ from .cli import SUPPLIED, Command
 
 
 def add_audit_arguments(parser: LightningArgumentParser) -> None:
+    parser.add_argument("--original", type=Path | None, help="The run of the model before.")
+    parser.add_class_arguments(Request, "forget", skip={"named"})
     parser.add_argument(
         "--references",
         type=int,
@@ -36,11 +38,9 @@ def add_audit_arguments(parser: LightningArgumentParser) -> None:
 
 class Unlearn(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--original", type=Path | None, help="The run to start from.")
         parser.add_subclass_arguments(
             Unlearner, "model", skip=set(SUPPLIED), help="The method, such as SCRUB."
         )
-        parser.add_class_arguments(Request, "forget")
         parser.add_argument(
             "--stop",
             type=bool | None,

@@ -1,5 +1,6 @@
 """The user's own arrays, from npz files or from memory."""
 
+from collections.abc import Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import Any
@@ -40,8 +41,17 @@ class ArrayData(DataModule):
             return values
         return values.astype(np.int32 if self.tokens else np.float32, copy=False)
 
-    def join(self, train: Columns, test: Columns | None, classes: Any = None) -> Records:
-        """Records from training columns and held-out ones. Whole-number labels are outputs."""
+    def join(
+        self,
+        train: Columns,
+        test: Columns | None,
+        classes: Any = None,
+        order: Sequence[object] = (),
+    ) -> Records:
+        """Records from training and held-out columns.
+
+        Whole-number labels index `classes`. `order` then rearranges the classes by name.
+        """
         parts = {"train": train} | ({"test": test} if test else {})
         for name, part in parts.items():
             x, part["y"] = part["x"], class_labels(as_numpy(part["y"]), f"The {name} labels")
@@ -70,6 +80,8 @@ class ArrayData(DataModule):
             return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
         y, names = _indexed(column("y"), classes)
+        if order:
+            y, names = _indexed(np.array([str(name) for name in names])[y], order)
         split = np.repeat([TRAIN, TEST][: len(parts)], [len(part["y"]) for part in parts.values()])
         groups = None if train.get("groups") is None else column("groups")
         return Records.of(column("x"), y, names, ids=column("ids"), parts=split, groups=groups)
@@ -84,10 +96,14 @@ class Arrays(ArrayData):
     Args:
         path: The npz file.
         test_path: An npz file of held-out rows.
+        classes: The labels in the order of the network's outputs.
     """
 
     path: Path
     test_path: Path | None = None
+    classes: tuple[str | int, ...] = ()
+
+    held_out_option = "--data.test_path"
 
     def sources(self) -> list[Path]:
         return [path for path in (self.path, self.test_path) if path]
@@ -98,7 +114,7 @@ class Arrays(ArrayData):
         if self.test_path:
             test = self._columns(Npz(self.test_path), "", "_test")
         classes = file.read("classes").astype(str) if file.find("classes") else None
-        return self.join(self._columns(file, "", "_train"), test, classes)
+        return self.join(self._columns(file, "", "_train"), test, classes, self.classes)
 
     def _columns(self, file: Npz, *suffixes: str) -> Columns:
         def names(*stems: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +54,8 @@ class DataModule(Settings, LightningDataModule):
     fits_on_split: ClassVar[bool] = False
     # Options that act on batches and leave the decoded arrays as they are.
     batch_options: ClassVar[tuple[str, ...]] = ()
+    # For users' own data: how to give held-out rows, which an adopted model cannot do without.
+    held_out_option: ClassVar[str | None] = None
 
     def __post_init__(self) -> None:
         self._on_device: dict[torch.device, Tensor | None] = {}
@@ -74,6 +77,10 @@ class DataModule(Settings, LightningDataModule):
         """Turn stored values into the network's input. A generator asks for augmentation."""
         return x.float()
 
+    def other_preprocessing(self) -> Iterator[tuple[str, "DataModule"]]:
+        """The same rows under other common options, to check an adopted model against."""
+        return iter(())
+
     @cached_property
     def records(self) -> Records:
         sources = self.sources()
@@ -88,7 +95,7 @@ class DataModule(Settings, LightningDataModule):
             records.save(folder)
             return records.fingerprint
 
-        return Records.load(cache.fetch("data", key, decode))
+        return Records.load(cache.fetch("data", key, decode, sources))
 
     @property
     def fingerprint(self) -> str:

@@ -50,7 +50,9 @@ class CIFAR10(ImageFiles):
         (root,) = self.sources()
         found = {}
         with reading(root):
-            for name, stream in members(root, lambda n: n.name in self.files or is_image(n)):
+            for name, stream in members(
+                root, lambda n: n.name in self.files or is_image(n), whole=True
+            ):
                 if name.name in self.files:
                     found[name.name] = _unpickle(stream.read(), where(root, name))
                 elif not found and len(name.parts) > 2:

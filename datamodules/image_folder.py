@@ -29,6 +29,8 @@ class ImageFolder(ImageFiles):
     classes: tuple[str, ...] = ()
     size: int = 64
 
+    held_out_option = "--data.test_root, or a test folder beside the train folder"
+
     def sources(self) -> list[Path]:
         return [path for path in (self.root, self.test_root, self.manifest) if path]
 
@@ -43,7 +45,12 @@ class ImageFolder(ImageFiles):
             entries += found
         order, columns = arranged(entries, self.classes)
         groups = self._groups(self.manifest, columns["ids"]) if self.manifest else None
-        return Records.of(decoded.arrange(order), **columns, groups=groups)
+        return Records.of(
+            decoded.arrange(order),
+            **columns,
+            groups=groups,
+            notes={"id": self.id, "group": self.group},
+        )
 
     def check(self) -> None:
         super().check()

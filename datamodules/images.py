@@ -22,7 +22,6 @@ SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".t
 # Content decides the format, whatever the suffix. Pillow hands some others to outside programs.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 MAX_PIXELS = 64_000_000
-MAX_FILE_BYTES = 2**29
 CHUNK_BYTES = 2**26
 
 
@@ -70,7 +69,7 @@ class ImageFiles(PixelData):
             file.writelines(image for part in parts for image in part)
 
         def files(root: Path) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
-            found = members(root, lambda name: is_image(name) and wanted(name))
+            found = members(root, lambda name: is_image(name) and wanted(name), whole=True)
             return iter(tqdm(found, "Decoding", unit=" images", delay=2, leave=False, disable=None))
 
         with (
@@ -81,7 +80,7 @@ class ImageFiles(PixelData):
                 chunk, held = [], 0
                 with reading(root):
                     for name, stream in files(root):
-                        chunk.append((root, name, stream.read(MAX_FILE_BYTES)))
+                        chunk.append((root, name, stream.read()))
                         decoded.names.append((root, name))
                         held += max(len(chunk[-1][2]), prod(decoded.shape))
                         if held > CHUNK_BYTES:

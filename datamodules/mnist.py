@@ -10,7 +10,7 @@ import numpy as np
 from ..store.errors import InputError
 from .pixels import PixelData
 from .records import TEST, TRAIN, Records
-from .sources import download, members, reading, where
+from .sources import MAX_FILE_BYTES, download, members, reading, where
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 FILES = {
@@ -43,9 +43,15 @@ class MNIST(PixelData):
         arrays = {}
         for root in self.sources():
             with reading(root):
-                for name, stream in members(root, lambda name: bool(NAME.fullmatch(name.name))):
+                for name, stream in members(
+                    root, lambda name: bool(NAME.fullmatch(name.name)), whole=True
+                ):
                     with reading(where(root, name)):
-                        raw = gzip.open(stream).read() if name.suffix == ".gz" else stream.read()  # noqa: SIM115
+                        raw = (
+                            gzip.GzipFile(fileobj=stream).read(MAX_FILE_BYTES)
+                            if name.suffix == ".gz"
+                            else stream.read()
+                        )
                     arrays[NAME.split(name.name)[1]] = _parse_idx(raw, where(root, name))
         if missing := [name for name in FILES if NAME.split(name)[1] not in arrays]:
             raise InputError(f"{self.root} lacks {', '.join(missing)}. Fetch them from {URL}.")

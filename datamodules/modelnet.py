@@ -41,7 +41,7 @@ class ModelNet10(PixelData):
         (root,) = self.sources()
         entries, images = [], []
         with reading(root):
-            meshes = members(root, lambda name: name.suffix.lower() == ".off")
+            meshes = members(root, lambda name: name.suffix.lower() == ".off", whole=True)
             for name, stream in tqdm(meshes, "Rendering", delay=2, leave=False, disable=None):
                 if len(name.parts) < 3 or name.parent.name.lower() not in SPLITS:
                     raise InputError(

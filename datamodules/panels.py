@@ -6,7 +6,7 @@ import numpy as np
 
 from ..auditing import Panel
 from .base import DataModule
-from .sampling import shuffled
+from .sampling import per_class, shuffled
 
 Part = Literal["monitor", "audit"]
 # Most rows of each set. The audit scores every forgotten record, however many there are.
@@ -17,6 +17,8 @@ LIMITS: dict[str, dict[str, int | None]] = {
 FORGOTTEN_CLASS_ROWS = 5000
 PROBED_CLASS_ROWS = 10000
 PROBED_RECORDS_A_SIDE = 2500
+GALLERY_SHARE = 0.02
+GALLERY_PER_CLASS = (20, 200)
 
 
 def panel_of(data: DataModule, part: Part) -> Panel:
@@ -46,7 +48,20 @@ def panel_of(data: DataModule, part: Part) -> Panel:
     position = np.zeros(len(records), np.int64)
     position[order] = np.arange(len(order))
     positions = {name: position[some] for name, some in sets.items()}
-    return Panel(order, records.y[order], probed=len(probed), classes=rows.classes, **positions)
+    gallery = rows.train[:0]
+    if rows.classes and part == "audit":
+        count = np.clip(GALLERY_SHARE * len(rows.train) / data.num_classes, *GALLERY_PER_CLASS)
+        gallery = per_class(records, rows.train, int(count), "gallery")
+    return Panel(
+        order,
+        records.y[order],
+        probed=len(probed),
+        classes=rows.classes,
+        people=None if records.groups is None else records.keys[order],
+        gallery=gallery,
+        gallery_labels=records.y[gallery],
+        **positions,
+    )
 
 
 def _matched(labels: np.ndarray, forget: np.ndarray, unseen: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What image datasets share: normalisation and augmentation, a whole block at a time."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import torch
@@ -37,6 +38,14 @@ class PixelData(DataModule):
         x = x.float()
         mean, std = self.statistics(x)
         return x.sub_(255 * mean).div_(255 * std)
+
+    def other_preprocessing(self) -> Iterator[tuple[str, DataModule]]:
+        usual = [([0.0], [1.0]), ([0.5], [0.5]), ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
+        for mean, std in usual[: 2 + (self.input_shape[0] == 3)]:
+            if (tuple(mean), tuple(std)) != (self.mean, self.std):
+                other = self.with_rows(self.rows)
+                other.mean, other.std = tuple(mean), tuple(std)
+                yield f"--data.mean '{mean}' --data.std '{std}'", other
 
     def statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the standard deviation, shaped to broadcast over `x`."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -105,7 +106,9 @@ class Records:
         else:
             arrays["x"] = self.x
         for name, values in arrays.items():
-            np.save(folder / f"{name}.npy", values, allow_pickle=False)
+            with (folder / f"{name}.npy").open("wb") as file:
+                # Given a real file, NumPy would report a full disk without its errno.
+                np.lib.format.write_array(SimpleNamespace(write=file.write), values)
         about = {"classes": self.classes, "fingerprint": self.fingerprint, "notes": self.notes}
         write_json(folder / "about.json", {**about, "shape": self.x.shape})
 

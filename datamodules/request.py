@@ -1,81 +1,149 @@
 """Forget requests."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..store.errors import InputError, listing
+from ..store.settings import plain
+from .layout import id_as_typed
 from .records import Records
 from .rows import Rows
 from .sampling import shuffled
 
+WAYS = ("classes", "ids", "groups", "fraction", "riskiest", "official")
+
 
 @dataclass(frozen=True)
 class Request:
-    """What to forget. Give exactly one of the options but `seed`.
+    """What to forget. Give exactly one of the options before `seed`.
 
     Args:
         classes: Class names or numbers. A name wins over a number that is spelled the same.
+        ids: A text or CSV file that names records. In Python, a list will do.
+        groups: The same for people; all their records are forgotten.
         fraction: A random, stratified share of the training rows.
+        riskiest: The share of the training rows that an attack exposes most.
         official: The forget set that the dataset's authors fixed. Only MuFac has one.
         seed: Decides which rows a fraction takes.
+        column: The column of that file to read, if it is not named as in the data.
+        named: The ids or people that the request came to. A manifest keeps them.
     """
 
     classes: list[int | str] | None = None
+    ids: Path | list[str] | None = None
+    groups: Path | list[str] | None = None
     fraction: float | None = None
+    riskiest: float | None = None
     official: bool | None = None
     seed: int = 0
+    column: str | None = None
+    named: list[str] | None = None
 
     def __post_init__(self) -> None:
-        if len(self.plain().keys() - {"seed"}) != 1:
-            raise InputError(
-                "Say what to forget with exactly one of --forget.classes and --forget.fraction."
-            )
+        if sum(getattr(self, way) is not None for way in WAYS) != 1:
+            options = ", ".join(f"--forget.{way}" for way in WAYS)
+            raise InputError(f"Say what to forget with exactly one of {options}.")
+        for way in ("fraction", "riskiest"):
+            if not 0 <= (share := getattr(self, way) or 0) <= 1:
+                raise InputError(f"--forget.{way} must lie between 0 and 1, not {share}.")
 
     @property
     def kind(self) -> str:
         return "records" if self.classes is None else "classes"
 
     def plain(self) -> dict[str, Any]:
-        given = {name: value for name, value in asdict(self).items() if value is not None}
+        given = {name: plain(value) for name, value in vars(self).items() if value is not None}
         if self.fraction is None:
             del given["seed"]
         return given
 
+    def options(self) -> dict[str, Any]:
+        """As a command takes it."""
+        return {name: value for name, value in self.plain().items() if name != "named"}
+
+    def resolved(self, records: Records) -> "Request":
+        """With the ids or people read from their file, and every one of them found in the data."""
+        way = "ids" if self.groups is None else "groups"
+        source, column = getattr(self, way), getattr(records, way)
+        if source is None or self.named is not None:
+            return self
+        if column is None:
+            raise InputError(
+                "This data names no people. Give it --data.group, or use --forget.ids."
+            )
+        known = set(column.tolist())
+        if isinstance(source, str | Path):
+            from .names import read_names
+
+            source, one = Path(source).expanduser().resolve(), way.removesuffix("s")
+            usual = [records.notes.get(one), one, way, "path" if way == "ids" else "person"]
+            names = read_names(
+                source, [self.column] if self.column else list(filter(None, usual)), known
+            )
+        else:
+            source = names = [str(name) for name in source]
+        names = [name if name in known else id_as_typed(name) for name in names]
+        if unmatched := list(dict.fromkeys(name for name in names if name not in known)):
+            raise InputError(
+                f"{len(unmatched)} of the {way} to forget are not in the data: "
+                f"{listing(unmatched, 20)}. Correct or remove them. They are matched as text, "
+                f"and look like {listing(column[:2])}."
+            )
+        return replace(self, **{way: source}, named=sorted(set(names)))
+
     def apply(self, records: Records, rows: Rows) -> Rows:
         """The rows after this request, on top of any that `rows` already has."""
+        if self.named is None and (self.ids, self.groups) != (None, None):
+            return self.resolved(records).apply(records, rows)
         train = rows.retain
-        classes: tuple[int, ...] = ()
-        if self.classes is not None:
-            classes = tuple(sorted({_class_index(records, name) for name in self.classes}))
-            forget = train[np.isin(records.y[train], classes)]
-            if absent := set(classes) - set(records.y[forget].tolist()):
-                names = listing(records.classes[label] for label in absent)
-                raise InputError(f"No training row is left of class {names}. Name other classes.")
-        elif self.official is not None:
-            if not self.official or "official_forget" not in records.notes:
-                raise InputError("This dataset has no official forget set. Name what to forget.")
-            forget = train[train < records.notes["official_forget"]]
-        else:
-            assert self.fraction is not None
-            if not 0 <= self.fraction <= 1:
-                raise InputError(
-                    f"--forget.fraction must lie between 0 and 1, not {self.fraction}."
-                )
-            count = round(self.fraction * len(train))
-            forget = np.sort(shuffled(records, train, "forget", self.seed)[:count])
+        classes = tuple(sorted({_class_index(records, name) for name in self.classes or ()}))
+        if absent := [label for label in classes if label not in records.y[train]]:
+            names = listing(records.classes[label] for label in absent)
+            raise InputError(f"No training row is left of class {names}. Name other classes.")
+        forget = self._select(records, train, classes)
         if len(forget) == 0:
             raise InputError(
                 f"The request selects none of the {len(train)} training rows, so the forget set "
-                "is empty. Ask for more."
+                "is empty. Ask for rows that the model trained on, and that are not yet forgotten."
             )
         if len(forget) == len(train):
             raise InputError(
                 f"The request selects all {len(train)} training rows and leaves nothing to "
                 "retain. Ask for less, or delete the model."
             )
-        return replace(rows, train=train, forget=forget, classes=classes, gone=rows.gone + classes)
+        rows = replace(rows, train=train, forget=forget, classes=classes, gone=rows.gone + classes)
+        if self.named is not None:
+            # Nothing of those who asked is used again, not even as a held-out row.
+            asked = self._is_named(records)
+            kept = {name: getattr(rows, name) for name in ("test", "unseen", "shadow")}
+            rows = replace(rows, **{name: some[~asked[some]] for name, some in kept.items()})
+        if self.groups is not None:
+            # A person's other rows resemble theirs, so non-members are people never trained on.
+            strangers = ~np.isin(records.keys[rows.unseen], records.keys[train])
+            rows = replace(rows, unseen=rows.unseen[strangers])
+        return rows
+
+    def _is_named(self, records: Records) -> np.ndarray:
+        column = records.ids if self.groups is None else records.groups
+        assert column is not None
+        return np.isin(column, self.named or [])
+
+    def _select(self, records: Records, train: np.ndarray, classes: tuple[int, ...]) -> np.ndarray:
+        if self.classes is not None:
+            return train[np.isin(records.y[train], classes)]
+        if self.fraction is not None:
+            count = round(self.fraction * len(train))
+            return np.sort(shuffled(records, train, "forget", self.seed)[:count])
+        if self.official is not None:
+            if not self.official or "official_forget" not in records.notes:
+                raise InputError("This dataset has no official forget set. Name what to forget.")
+            return train[train < records.notes["official_forget"]]
+        if self.named is None:
+            raise InputError("Only `vestige unlearn` can find the riskiest rows. Name them by id.")
+        return train[self._is_named(records)[train]]
 
 
 def _class_index(records: Records, wanted: int | str) -> int:

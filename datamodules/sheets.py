@@ -18,6 +18,7 @@ from ..store.errors import InputError, listing
 
 SEPARATORS = ",;\t|"
 MAX_COLUMNS = 20_000
+MAX_LINE = 2**23
 # The header is looked for in this many lines.
 TOP_LINES = 50
 CHUNK_CELLS = 500_000
@@ -90,13 +91,20 @@ def parse_sheet(
 ) -> Sheet:
     try:
         text = io.TextIOWrapper(stream, encoding, newline="")
-        top = list(islice(text, TOP_LINES))
+        top: list[str] = []
+        while len(top) < TOP_LINES and (line := text.readline(MAX_LINE)):
+            if len(line) == MAX_LINE or max(map(line.count, SEPARATORS)) > MAX_COLUMNS:
+                raise InputError(
+                    f"{name} is past the limit of {MAX_COLUMNS:,} columns, or of {MAX_LINE:,} "
+                    "characters a line. Use Arrays."
+                )
+            top.append(line)
         start, separator = _find_header(top, name, needed)
         rows = _rows(chain(top[start:], text), separator, name, start)
         header, lines, chunks = next(rows)[1], [], []
         while chunk := list(islice(rows, CHUNK_CELLS // len(header) + 1)):
-            lines += [line for line, _ in chunk]
-            cells = [_fitted(row, header, f"{name}, row {line}") for line, row in chunk]
+            lines += [number for number, _ in chunk]
+            cells = [_fitted(row, header, f"{name}, row {number}") for number, row in chunk]
             chunks.append([pa.array(column, pa.string()) for column in zip(*cells, strict=True)])
     except (UnicodeError, LookupError) as error:
         raise InputError(
@@ -115,8 +123,6 @@ def split_line(line: str, separator: str) -> list[str]:
 
 def _find_header(top: list[str], name: str, needed: Sequence[str]) -> tuple[int, str]:
     """The widest line that names the needed columns. That settles the separator too."""
-    if any(line.count(separator) > MAX_COLUMNS for line in top[:1] for separator in SEPARATORS):
-        raise InputError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns. Use Arrays.")
     wanted = set(map(column_key, needed))
     candidates = [
         (len(wanted & set(map(column_key, cells))), len(cells), -start, -rank, cells)

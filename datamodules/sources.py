@@ -16,6 +16,7 @@ from ..store.files import PARTIAL
 from ..store.hashing import digest
 
 MAX_UNPACKED_BYTES = 200 * 2**30
+MAX_FILE_BYTES = 2**29
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -27,18 +28,28 @@ def signature(path: Path) -> str:
 
 
 def members(
-    root: Path, wanted: Callable[[PurePosixPath], bool]
+    root: Path, wanted: Callable[[PurePosixPath], bool], whole: bool = False
 ) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
     """Open each wanted file of a folder, an archive or a lone file. Nothing is unpacked to disk.
 
-    Read each stream before asking for the next, and inside `reading(root)`.
+    Read each stream before asking for the next, and inside `reading(root)`. Say `whole` if a
+    file is to be read into memory in one piece, so that huge ones are refused first.
     """
+
+    def takes(name: PurePosixPath, size: int) -> bool:
+        if not wanted(name):
+            return False
+        if whole and size > MAX_FILE_BYTES:
+            limit = f"{MAX_FILE_BYTES // 2**20} MiB"
+            raise InputError(f"{where(root, name)} is past the limit of {limit} for one file.")
+        return True
+
     if is_archive(root) and root.suffix.lower() == ".zip":
         with zipfile.ZipFile(root) as zipped:
             _check_size(root, sum(entry.file_size for entry in zipped.infolist()))
             for entry in zipped.infolist():
                 name = _inside(root, entry.filename)
-                if not entry.is_dir() and not _is_junk(name) and wanted(name):
+                if not entry.is_dir() and not _is_junk(name) and takes(name, entry.file_size):
                     with zipped.open(entry) as stream:
                         yield name, stream
     elif is_archive(root):
@@ -48,7 +59,11 @@ def members(
                 name, total = _inside(root, member.name), total + member.size
                 _check_size(root, total)
                 # Tar stores a repeated file as a hard link to its first copy.
-                if (member.isfile() or member.islnk()) and not _is_junk(name) and wanted(name):
+                if (
+                    (member.isfile() or member.islnk())
+                    and not _is_junk(name)
+                    and takes(name, member.size)
+                ):
                     _inside(root, member.linkname)
                     if (content := tarred.extractfile(member)) is not None:
                         yield name, content
@@ -59,7 +74,7 @@ def members(
                 raise EOFError("it ends before its end marker")
     else:
         for relative, file in _files(root):
-            if wanted(name := PurePosixPath(relative)):
+            if takes(name := PurePosixPath(relative), Path(file).stat().st_size):
                 with Path(file).open("rb") as stream:
                     yield name, stream
 

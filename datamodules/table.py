@@ -1,6 +1,8 @@
 """The user's own table."""
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -53,6 +55,13 @@ class Table(DataModule):
     encoding: str = "utf-8-sig"
 
     fits_on_split = True
+    held_out_option = "--data.test_path"
+
+    def other_preprocessing(self) -> Iterator[tuple[str, DataModule]]:
+        for scale in sorted({"standard", "minmax", "none"} - {self.scale}):
+            other = replace(self, scale=scale)  # type: ignore[arg-type]
+            other.records = other.read(Path())
+            yield f"--data.scale {scale}", other
 
     def sources(self) -> list[Path]:
         return [path for path in (self.path, self.test_path) if path]

@@ -41,6 +41,8 @@ class TorchDataset(ArrayData):
     test_args: dict[str, Any] = field(default_factory=dict)
     files: tuple[str, ...] = ()
 
+    held_out_option = "--data.test"
+
     def check(self) -> None:
         super().check()
         self.files = tuple(str(Path(file).expanduser().resolve()) for file in self.files)

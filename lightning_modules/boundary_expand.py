@@ -14,6 +14,7 @@ class BoundaryExpand(ForgetSetUnlearner):
     epochs: int = 10
     lr: float = 0.0001
 
+    presets = {"records": {"lr": 0.0004, "epochs": 5}}
     needs_head = True
 
     def prepare(self) -> None:

@@ -21,6 +21,7 @@ class BoundaryShrink(ForgetSetUnlearner):
     lr: float = 0.0002
     step: float = 0.25
 
+    presets = {"records": {"lr": 0.0001}}
     search = {"lr": (1e-6, 0.1), "step": (0.03, 1)}
     needs_input_gradients = True
 

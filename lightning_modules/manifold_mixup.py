@@ -25,7 +25,7 @@ class ManifoldMixup(GradientUnlearner):
 
     epochs: int = 16
     batch_size: int = 32
-    lr: float = 1e-05
+    lr: float = 1e-06
     weight_decay: float = 5e-4
     forget_rows: int = 40
     retain_rows: int = 3

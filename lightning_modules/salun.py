@@ -24,7 +24,7 @@ class SalUn(GradientUnlearner):
     weight_decay: float = 5e-4
     salient: float = 0.5
 
-    presets = {"records": {"epochs": 10, "lr": 0.002}}
+    presets = {"records": {"epochs": 5, "lr": 0.001}}
 
     def check(self) -> None:
         super().check()

@@ -38,17 +38,7 @@ class SCRUB(GradientUnlearner):
     temperature: float = 4.0
     rewind: bool = False
 
-    presets = {
-        "records": {
-            "epochs": 5,
-            "forget_epochs": 3,
-            "lr": 0.002,
-            "gamma": 1.0,
-            "alpha": 0.5,
-            "batch_size": 32,
-            "forget_batch_size": 16,
-        }
-    }
+    presets = {"records": {"epochs": 3, "forget_epochs": 2, "lr": 0.01}}
 
     def check(self) -> None:
         super().check()

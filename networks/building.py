@@ -23,7 +23,11 @@ def build(spec: Spec, input_shape: Sequence[int], num_classes: int, seed: int) -
         accepted.add("num_classes")
     given = {**spec.get("init_args", {}), **spec.get("dict_kwargs", {})}
     known = dict(zip(FROM_DATA, (tuple(input_shape), num_classes), strict=True))
-    sizes = {name: size for name, size in known.items() if name in accepted and name not in given}
+    sizes = {
+        name: size
+        for name, size in known.items()
+        if size and name in accepted and name not in given
+    }
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         return instantiate(spec, nn.Module, **sizes)

@@ -1,1 +1,1 @@
-"""Reports for people: terminal tables."""
+"""Reports for people: the HTML page, figures and terminal tables."""

@@ -1,39 +1,22 @@
 """What commands print."""
 
-import csv
 from collections.abc import Sequence
-from statistics import mean, stdev
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
-from ..store.errors import listing
 from ..store.run import Run
+from ..store.tables import read_metrics
+from .wording import COLUMNS, asked, number, over_retrains, twins_warning
 
-ACCURACIES = {
-    "accuracy/test": "Test\nacc.",
-    "accuracy/retain": "Retain\nacc.",
-    "accuracy/forget": "Forget\nacc.",
-}
-COLUMNS = {
-    "classes": {
-        **ACCURACIES,
-        "lpr/value": "LPR",
-        "lpr/gap": "LPR\ngap",
-        "cka/original": "CKA\norig.",
-        "cka/retrained": "CKA\nretr.",
-        "separability": "Sep.",
-    },
-    "records": {
-        **ACCURACIES,
-        "mia/forget_accuracy": "Forest\nforget",
-        "mia/retain_accuracy": "Forest\nretain",
-        "cka/original": "CKA\norig.",
-        "cka/retrained": "CKA\nretr.",
-    },
-}
+TONES = {"consistent": "green", "residual": "red", "inconclusive": "yellow"}
+SHOWN_REASONS = 2
+SPREAD = "  spread"
+# A run whose forget metrics all moved by less than this has done next to nothing.
+NEGLIGIBLE = 0.01
 
 
 def say(*things: object) -> None:
@@ -47,20 +30,16 @@ def say(*things: object) -> None:
         console.print(thing, soft_wrap=isinstance(thing, str))
 
 
-def number(name: str, value: float | None) -> str:
-    if value is None:
-        return "–"
-    return f"{round(value, 3) + 0.0:+.3f}" if "/gap" in name else f"{value:.3f}"
-
-
-def table(kind: str, rows: Sequence[tuple[str, dict[str, float]]]) -> Table:
-    columns = {k: v for k, v in COLUMNS[kind].items() if any(k in values for _, values in rows)}
+def table(kind: str, rows: Sequence[dict[str, Any]]) -> Table:
+    """Each row has a `name` and `metrics`, and may have a `verdict`."""
+    columns = {k: v for k, v in COLUMNS[kind].items() if any(k in row["metrics"] for row in rows)}
     result = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in columns.values():
-        result.add_column(title, justify="right")
-    for label, values in rows:
-        cells = (number("" if label == "  spread" else name, values.get(name)) for name in columns)
-        result.add_row(label, *cells)
+        result.add_column(title.replace(" ", "\n"), justify="right")
+    for row in rows:
+        cells = [number(row["metrics"].get(k), k * (row["name"] != SPREAD)) for k in columns]
+        verdict = [Text(row["verdict"], TONES[row["verdict"]])] if "verdict" in row else []
+        result.add_row(row["name"], *cells, *verdict)
     return result
 
 
@@ -70,46 +49,45 @@ def print_trained(run: Run) -> None:
         f"Trained for {manifest['epoch']} epochs on {manifest['data']['rows']['retain']} rows. "
         f"Held-out accuracy: {manifest['test_accuracy']:.3f}. The run is in {run.path}."
     )
-    print_tuning(manifest["tuning"])
+    _print_tuning(manifest["tuning"])
     if manifest["stop_reason"]:
         say(manifest["stop_reason"])
 
 
-def print_tuning(tuning: dict[str, Any] | None) -> None:
-    if tuning:
-        chosen = ", ".join(f"{name} {value:.3g}" for name, value in tuning["options"].items())
-        say(f"The best of {len(tuning['trials'])} trials: {chosen}.")
-
-
-def print_twins(twins: dict[str, list[str]]) -> None:
-    if twins:
-        pairs = listing((f"{row} = {copies[0]}" for row, copies in twins.items()), 3)
-        say(
-            f"{len(twins)} forgotten rows have an exact copy that stays in the training data, so "
-            f"even a retrain knows them: {pairs}."
-        )
+def print_adopted(run: Run) -> None:
+    manifest, recipe = run.manifest, run.manifest["recipe"]
+    model, rows = recipe["model"], manifest["data"]["rows"]
+    taps = ", ".join(f"{name} ({'+'.join(sources)})" for name, sources in manifest["taps"].items())
+    say(
+        f"Adopted, with {rows['retain']} training rows and {rows['test']} held out. Held-out "
+        f"accuracy: {manifest['test_accuracy']:.3f}. If you measured another, the preprocessing "
+        "differs from yours.",
+        f"Head: {recipe['head']}. Tapped layers: {taps}.",
+        f"Retrains will run {model['epochs']} epochs of {model['optimizer']} at rate {model['lr']} "
+        f"and batch size {model['batch_size']}. That must be how you trained it: see --model.*.",
+        f"The run is in {run.path}.",
+    )
 
 
 def print_unlearned(run: Run) -> None:
-    manifest = run.manifest
-    rows = []
-    if (run.path / "metrics.csv").exists():
-        with (run.path / "metrics.csv").open() as file:
-            epochs = [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
-        rows = [
-            (f"epoch {e['epoch']:.0f}", e) for e in epochs if e["epoch"] in (0, manifest["epoch"])
-        ]
+    manifest, cost = run.manifest, run.manifest["cost"]
+    epochs = [
+        e for e in read_metrics(run.path / "metrics.csv") if e["epoch"] in (0, manifest["epoch"])
+    ]
+    rows = [{"name": f"epoch {epoch['epoch']:.0f}", "metrics": epoch} for epoch in epochs]
     if manifest["retrain_levels"]:
-        rows.append(("retrain", manifest["retrain_levels"]))
+        rows.append({"name": "retrain", "metrics": manifest["retrain_levels"]})
     kind = "classes" if "classes" in manifest["requests"][-1] else "records"
-    say("On the monitor rows:", table(kind, rows), manifest["stop_reason"])
-    print_tuning(manifest["tuning"])
-    cost = manifest["cost"]
     share = f", {cost['share_of_retrain']:.0%} of a retrain" if "share_of_retrain" in cost else ""
-    say(f"The method took {cost['seconds']:.2f} s{share}.")
-    print_twins(manifest["twins"])
+    say("On the monitor rows:", table(kind, rows))
+    _print_tuning(manifest["tuning"])
+    say(f"{manifest['stop_reason']} It took {cost['seconds']:.2f} s{share}.")
+    if manifest["twins"]:
+        say(twins_warning(manifest["twins"]))
     if not manifest["changed"]:
-        say("This run changed nothing: its weights are the original's.")
+        say("This run changed nothing: its weights are the original's. Try --tune.")
+    elif _barely_moved(epochs, manifest["retrain_levels"]):
+        say("This run hardly moved the forget metrics. Try --tune, or another method.")
     say(
         f"The weights of epoch {manifest['epoch']} are in {run.path / 'weights.pt'}.",
         "These figures are no verdict. Run `vestige audit` on this folder for one.",
@@ -117,19 +95,33 @@ def print_unlearned(run: Run) -> None:
 
 
 def print_report(report: dict[str, Any]) -> None:
-    entries = [*report["controls"], *report["candidates"]]
-    rows = [(entry["name"], entry["metrics"]) for entry in entries]
-    if retrains := [entry["metrics"] for entry in report["retrains"]]:
-        shared = {k: [m[k] for m in retrains] for k in retrains[0] if all(k in m for m in retrains)}
-        rows.append((f"retrain ×{len(retrains)}", {k: mean(v) for k, v in shared.items()}))
-        if len(retrains) > 1:
-            rows.append(("  spread", {k: stdev(v) for k, v in shared.items()}))
-    kind = report["request"]["kind"]
-    say(table(kind, rows))
-    print_twins(report["twins"])
-    reasons: dict[str, list[str]] = {}
-    for name in COLUMNS[kind]:
-        for reason in {entry["absent"][name] for entry in entries if name in entry["absent"]}:
-            reasons.setdefault(reason, []).append(name)
-    for reason, names in reasons.items():
-        say(f"No {', '.join(names)}: {reason}.")
+    rows = [*report["controls"], *report["candidates"]]
+    level, spread = over_retrains(report)
+    rows += [{"name": f"retrain ×{len(report['retrains'])}", "metrics": level}] * bool(level)
+    rows += [{"name": SPREAD, "metrics": spread}] * bool(spread)
+    say(asked(report["request"]), table(report["request"]["kind"], rows))
+    for entry in report["candidates"]:
+        reasons = entry["reasons"]
+        say(f"{entry['name']}: {entry['verdict']}", *(f"  {r}" for r in reasons[:SHOWN_REASONS]))
+    for number_, earlier in enumerate(report["earlier"], 1):
+        verdicts = ", ".join(f"{c['name']} {c['verdict']}" for c in earlier["candidates"])
+        say(f"Earlier request {number_}. {asked(earlier['request'])} Now: {verdicts}.")
+    for row in report.get("exposure", ()):
+        say(
+            f"Exposed under {row['name']}: {row['forgotten']:.1%} of the forgotten rows and "
+            f"{row['retained']:.1%} of the others, {row['newly']} of them newly."
+        )
+    if report["twins"]:
+        say(twins_warning(report["twins"]))
+
+
+def _print_tuning(tuning: dict[str, Any] | None) -> None:
+    if tuning:
+        chosen = ", ".join(f"{name} {value:.3g}" for name, value in tuning["options"].items())
+        say(f"The best of {len(tuning['trials'])} trials: {chosen}.")
+
+
+def _barely_moved(epochs: list[dict[str, float]], levels: dict[str, float]) -> bool:
+    names = [name for name in ("accuracy/forget", "loss/auc") if epochs and name in epochs[-1]]
+    far = [n for n in names if abs(epochs[0][n] - levels.get(n, 0)) > 5 * NEGLIGIBLE]
+    return bool(far) and all(abs(epochs[0][n] - epochs[-1][n]) < NEGLIGIBLE for n in far)

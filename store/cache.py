@@ -1,9 +1,11 @@
 """Decoded data, reference models and their outputs, keyed by content."""
 
 import os
+import re
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from .files import PARTIAL, read_json, write_json
 from .hashing import digest
 
 INDEX = "entry.json"
+KINDS = ("data", "models", "outputs", "forests", "relearning", "tuning")
 # Larger files are checked by size and date: reading them would cost more than loading does.
 CHECKSUM_BYTES = 256 * 2**20
 
@@ -27,7 +30,9 @@ def locate(kind: str, key: object) -> Path:
     return root() / kind / digest(key)[:32]
 
 
-def fetch(kind: str, key: object, build: Callable[[Path], str]) -> Path:
+def fetch(
+    kind: str, key: object, build: Callable[[Path], str], sources: Sequence[Path] = ()
+) -> Path:
     """Return the folder of an entry, building it first if it is missing or damaged.
 
     `build` fills the folder that it is given, and returns the fingerprint of the data that the
@@ -47,7 +52,9 @@ def fetch(kind: str, key: object, build: Callable[[Path], str]) -> Path:
         try:
             data = build(partial)
             files = {file.name: _signature(file) for file in partial.iterdir()}
-            write_json(partial / INDEX, {"data": data, "files": files})
+            write_json(
+                partial / INDEX, {"data": data, "sources": list(map(str, sources)), "files": files}
+            )
             partial.rename(entry)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -67,11 +74,46 @@ def fetch_arrays(
         return dict(arrays)
 
 
+@dataclass(frozen=True)
+class Entry:
+    """`data` is empty if the entry is unfinished or damaged."""
+
+    path: Path
+    data: str = ""
+    sources: Sequence[str] = ()
+
+
+def entries() -> list[Entry]:
+    """Only folders that `fetch` named: the cache may sit among the user's own files."""
+    found = []
+    for path in sorted(root().glob("*/*")):
+        if path.parent.name in KINDS and re.fullmatch(rf"[0-9a-f]{{32}}(\{PARTIAL})?", path.name):
+            try:
+                index = read_json(path / INDEX)
+                found.append(Entry(path, index["data"], index["sources"]))
+            except (OSError, ValueError, KeyError):
+                found.append(Entry(path))
+    return found
+
+
+def entries_of(data: str, sources: Sequence[Path | str]) -> list[Entry]:
+    """Whatever may hold rows of this data: other decodings of its files, and leftovers, too."""
+    everything, files = entries(), set(map(str, sources))
+    related = {"", data} | {entry.data for entry in everything if files & set(entry.sources)}
+    return [entry for entry in everything if entry.data in related]
+
+
+def remove(entry: Path) -> None:
+    with FileLock(entry.with_suffix(".lock")):
+        if entry.exists():
+            shutil.rmtree(entry)
+
+
 def is_whole(entry: Path) -> bool:
     try:
         files = read_json(entry / INDEX)["files"]
         return all(_signature(entry / name) == expected for name, expected in files.items())
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError, TypeError):
         return False
 
 

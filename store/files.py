@@ -52,10 +52,11 @@ def read_tensors(path: Path) -> Any:
         raise InputError(f"{path} does not exist. Check the path.")
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError) as error:
         raise InputError(
-            f"{path} is damaged, or holds pickled Python objects, which are never loaded. "
-            "Save the weights alone with torch.save(model.state_dict(), path)."
+            f"{path} is damaged, or holds pickled Python objects, which could run code and are "
+            "never loaded. Load it yourself if you trust it, and save the weights alone with "
+            "torch.save(model.state_dict(), path)."
         ) from error
 
 

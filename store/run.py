@@ -1,6 +1,8 @@
 """A run folder and its manifest."""
 
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any, Self
 
 import torch
 import yaml
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from .errors import InputError
 from .files import PARTIAL, read_json, read_tensors, write_json, write_tensors, write_text
@@ -16,7 +18,7 @@ from .hashing import digest, weights_digest
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-LOCK = ".lock"
+LOCK, WORKING = ".lock", ".working"
 LIBRARIES = ("vestige", "torch", "lightning", "scikit-learn", "numpy")
 
 
@@ -90,6 +92,16 @@ class Run:
     def checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
 
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Keep other commands out. The further ranks of this command do not ask."""
+        try:
+            lock = FileLock(self.path / WORKING).acquire(timeout=0)
+        except Timeout as error:
+            raise InputError(f"Another process is writing {self.path}. Wait for it.") from error
+        with lock:
+            yield
+
     def update(self, **fields: Any) -> None:
         self.manifest.update(fields)
         write_json(self.path / MANIFEST, self.manifest)
@@ -109,7 +121,7 @@ class Run:
 
 
 def _is_foreign(file: Path) -> bool:
-    return file.name != LOCK and file.name != f".{MANIFEST}{PARTIAL}"
+    return file.name not in (LOCK, WORKING, f".{MANIFEST}{PARTIAL}")
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

@@ -122,7 +122,7 @@ def three_commands(folder, *training, request="--forget.classes [1]", references
     assert vestige("train", *training, "--trainer.max_epochs 1 --out", folder / "original") == 0
     method = "--model FineTune --trainer.max_epochs 1 --original", folder / "original"
     assert vestige("unlearn", *method, request, extra, "--out", folder / "run") == 0
-    assert vestige("audit", folder / "run", extra, "--out", folder / "report") == 0
+    assert vestige("audit", folder / "run", extra, "--html false --out", folder / "report") == 0
     audited = report(folder / "report")
     assert 0 <= audited["candidates"][0]["metrics"]["accuracy/test"] <= 1
     return audited

@@ -1,6 +1,8 @@
 import re
+import runpy
 import shlex
 
+import pytest
 from helpers import ROOT
 
 from vestige.commands.main import main
@@ -18,3 +20,13 @@ def test_every_readme_command_runs(tmp_path, monkeypatch):
     assert len(found) >= 3
     for args in found:
         assert main(args) == 0, args
+
+
+@pytest.mark.parametrize("example", ["own_table", "own_images"])
+def test_the_python_examples_run_and_catch_the_residual(
+    example, tmp_path, monkeypatch, empty_cache
+):
+    monkeypatch.chdir(tmp_path)
+    result = runpy.run_path(str(ROOT / "examples" / f"{example}.py"))["result"]
+    assert result["verdict"] == "residual"
+    assert not empty_cache.exists()

@@ -1,5 +1,6 @@
 """A finished run, opened with its data and every request made so far."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +10,7 @@ from torch import nn
 from ..datamodules import DataModule, Request
 from ..store.errors import InputError
 from ..store.files import write_json
-from ..store.run import Run
+from ..store.run import MANIFEST, Run
 from ..store.settings import instantiate
 from .recipe import Recipe
 
@@ -64,8 +65,32 @@ def save_preprocessing(data: DataModule, run: Run) -> None:
         write_json(run.path / "preprocessing.json", data.records.notes["preprocessing"])
 
 
-def parent_of(run: Run) -> Path:
-    """Where the run that this one started from is, even if both have moved together."""
-    parent = run.manifest["lineage"][-1]
-    beside = (run.path / parent["relative_path"]).resolve()
-    return beside if beside.exists() else Path(parent["path"])
+def ancestors(run: Run) -> list[Run | None]:
+    """The run that each request was made of, the oldest first; None where it is gone."""
+    found: list[Run | None] = []
+    for link in run.manifest["lineage"]:
+        # The relative path finds runs that have moved together.
+        places = [
+            p
+            for p in (run.path / link["relative_path"], Path(link["path"]))
+            if (p / MANIFEST).exists()
+        ]
+        same = (Run.open(place) for place in places)
+        found.append(next((r for r in same if r.manifest["weights"] == link["weights"]), None))
+    return found
+
+
+def lineage_after(parent: Run, out: Path) -> list[dict[str, Any]]:
+    """The lineage of a run in `out` that starts from `parent`."""
+    own = {
+        "path": str(parent.path),
+        "relative_path": ".",
+        "command": parent.manifest["command"],
+        "method": parent.manifest.get("method", {}).get("class_path"),
+        "weights": parent.manifest["weights"],
+    }
+    out = out.expanduser().resolve()
+    return [
+        link | {"relative_path": os.path.relpath(parent.path / link["relative_path"], out)}
+        for link in (*parent.manifest["lineage"], own)
+    ]

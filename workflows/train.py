@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from ..callbacks import History, LogUpdates, StopAtGap
-from ..callbacks.observe import logits_of
 from ..datamodules import DataModule, Request
 from ..lightning_modules import Classifier
 from ..store.files import snapshot, write_tensors
 from ..store.run import Run
 from ..store.settings import Spec
 from .lineage import describe, save_preprocessing
+from .preflight import accuracy_on
 from .recipe import Recipe
-from .trainers import RECIPE_OPTIONS, device_for, fit, run_trainer, split_options
+from .trainers import device_for, exclusive, fit, run_trainer, split_options
 from .tuning import check_trials, tune_recipe
 
 
@@ -24,24 +24,22 @@ def train(
     *,
     model: dict[str, Any] | None = None,
     trainer: dict[str, Any] | None = None,
-    layers: list[str] | None = None,
     target_gap: float | None = None,
     log_updates: Request | None = None,
     tune: bool = False,
     trials: int = 20,
     seed: int = 0,
+    **details: Any,
 ) -> Run:
-    """Train `network` on `data` with the options of `Classifier` in `model`, into a run folder."""
+    """`model` holds options of `Classifier`, and `details` those of `Recipe.of`."""
     model, trainer, lasting = split_options(model or {}, trainer or {})
     device = device_for(trainer)
-    learned = {name: value for name, value in trainer.items() if name in RECIPE_OPTIONS}
-    recipe = Recipe(data.spec(), network, model, seed, learned, layers)
+    recipe = Recipe.of(data, network, model, trainer, seed, **details)
     module = Classifier(recipe.new_network(data, seed), seed=seed, **model)
     recipe = replace(recipe, model=module.settings())
     recipe.check_network(module.network, data)
 
-    config = {"seed_everything": seed, "data": recipe.data, "network": network}
-    config |= {"model": recipe.model, "layers": layers, "target_gap": target_gap}
+    config = {"seed_everything": seed, **recipe.config(), "target_gap": target_gap}
     config |= {"log_updates": log_updates and log_updates.plain(), "tune": tune, "trials": trials}
     loggers = [LogUpdates(data.forgetting(log_updates).rows.forget)] if log_updates else []
     check_trials(trials)
@@ -60,30 +58,30 @@ def train(
     if run.finished:
         return run
 
-    tuning = None
-    if tune:
-        recipe, tuning = tune_recipe(recipe, data, trainer, trials, run.manifest["identity"])
-        module = Classifier(recipe.new_network(data, seed), seed=seed, **recipe.model)
-    history = History(run.path / "metrics.csv")
-    lightning = run_trainer(trainer, run, "Training", [history, *stoppers, *loggers])
-    fit(lightning, module, data, run)
-    if lightning.is_global_zero:
-        epochs, rows = module.kept["epochs"], data.rows.test
-        if epochs < module.total_epochs:
-            # References must train for as long as the original did.
-            recipe = replace(recipe, model={**recipe.model, "stop_after": epochs})
-        predicted = logits_of(module.network.to(device), data, rows).argmax(1)
-        save_preprocessing(data, run)
-        for logger in loggers:
-            write_tensors(run.path / "updates.pt", logger.log_for(module.network))
-        run.finish(
-            snapshot(module.network.state_dict()),
-            "diverged" if module.diverged else "done",
-            recipe=asdict(recipe),
-            epoch=epochs,
-            tuning=tuning,
-            stop_reason=stoppers[0].reason if stoppers else None,
-            cost={"seconds": module.kept["seconds"]},
-            test_accuracy=float((predicted == data.records.y[rows]).mean()),
-        )
+    with exclusive(run, trainer):
+        tuning = None
+        if tune:
+            recipe, tuning = tune_recipe(recipe, data, trainer, trials, run.manifest["identity"])
+            module = Classifier(recipe.new_network(data, seed), seed=seed, **recipe.model)
+        history = History(run.path / "metrics.csv")
+        lightning = run_trainer(trainer, run, "Training", [history, *stoppers, *loggers])
+        fit(lightning, module, data, run)
+        if lightning.is_global_zero:
+            epochs = module.kept["epochs"]
+            if epochs < module.total_epochs:
+                # References must train for as long as the original did.
+                recipe = replace(recipe, model={**recipe.model, "stop_after": epochs})
+            save_preprocessing(data, run)
+            for logger in loggers:
+                write_tensors(run.path / "updates.pt", logger.log_for(module.network))
+            run.finish(
+                snapshot(module.network.state_dict()),
+                "diverged" if module.diverged else "done",
+                recipe=asdict(recipe),
+                epoch=epochs,
+                tuning=tuning,
+                stop_reason=stoppers[0].reason if stoppers else None,
+                cost={"seconds": module.kept["seconds"]},
+                test_accuracy=accuracy_on(module.network.to(device), data, data.rows.test),
+            )
     return run

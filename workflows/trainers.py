@@ -4,6 +4,7 @@ import copy
 import logging
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, get_type_hints
 
 import torch
@@ -13,6 +14,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from ..callbacks.progress import EpochBar
@@ -70,6 +72,19 @@ def run_trainer(
     return _trainer(options, EpochBar(title))
 
 
+def exclusive(run: Run, options: dict[str, Any]) -> AbstractContextManager[None]:
+    """Rank 0 keeps other commands out of the folder while it works."""
+    return run.working() if placement(options)[0] == 0 else nullcontext()
+
+
+def placement(options: dict[str, Any]) -> tuple[int, int]:
+    """This process's rank, and the number of ranks."""
+    trainer = _planned(options)
+    if trainer.world_size == 1:
+        return 0, 1
+    return trainer.global_rank, trainer.world_size
+
+
 def side_trainer(
     options: dict[str, Any], title: str, callbacks: Sequence[Callback] = ()
 ) -> Trainer:
@@ -94,7 +109,13 @@ def side_trainer(
 
 def device_for(options: dict[str, Any]) -> torch.device:
     """The device that this process trains on. Bad options are refused here, before any work."""
-    return _planned(options).strategy.root_device
+    strategy = _planned(options).strategy
+    if (
+        type(strategy) is not SingleDeviceStrategy
+        and getattr(strategy, "_start_method", "") != "popen"
+    ):
+        raise InputError("Runs work on one device, or with --trainer.strategy ddp.")
+    return strategy.root_device
 
 
 def fit(trainer: Trainer, module: Learner, data: DataModule, run: Run | None = None) -> None:

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from ..auditing import Metrics
 from ..callbacks import EpochAudit, MembershipAudit
+from ..callbacks.stopping import available_attacks
 from ..datamodules import DataModule
 from ..lightning_modules import Classifier, Learner, Unlearner
 from ..store import cache
@@ -66,10 +67,8 @@ def distance_from_retraining(
     test = levels.get("accuracy/test", start["accuracy/test"])
     forget = levels.get("accuracy/forget", 0 if classes else metrics["accuracy/test"])
     distance = abs(metrics["accuracy/forget"] - forget)
-    for attack in () if classes else ("rmia/auc", "mia/forget_accuracy"):
-        if attack in metrics and attack in levels:
-            distance += abs(metrics[attack] - levels[attack])
-            break
+    for attack in () if classes else available_attacks(metrics, levels)[:1]:
+        distance += abs(metrics[attack] - levels.get(attack, 0.5))
     lost = max(0, test - metrics["accuracy/test"])
     return distance + lost + 10 * max(0, UTILITY_FLOOR * test - metrics["accuracy/test"])
 

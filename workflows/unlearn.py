@@ -1,6 +1,5 @@
 """Apply one method to one request, with an audit after every epoch."""
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,8 +17,9 @@ from ..store.files import snapshot, write_text
 from ..store.run import Run
 from ..store.settings import Spec, import_class, instantiate
 from . import references as extra
-from .lineage import Trained, describe, save_preprocessing
-from .trainers import device_for, fit, run_trainer, split_options
+from .exposure import riskiest, write_rankings
+from .lineage import Trained, describe, lineage_after, save_preprocessing
+from .trainers import device_for, exclusive, fit, run_trainer, split_options
 from .tuning import check_trials, tune_method
 
 
@@ -43,7 +43,12 @@ def unlearn(
     if parent.run.manifest["status"] != "done":
         raise InputError(f"{parent.run.path} diverged. Start from a run that finished soundly.")
     extra.check_count(references)
-    recipe, data = parent.recipe, parent.data.forgetting(forget)
+    recipe, forget = parent.recipe, forget.resolved(parent.data.records)
+    # The riskiest rows take training to find, so all checks run first on as many random ones.
+    unranked = forget.riskiest is not None and forget.named is None
+    data = parent.data.forgetting(Request(fraction=forget.riskiest) if unranked else forget)
+    if unranked and (references == 0 or len(data.rows.unseen) == 0):
+        raise InputError("--forget.riskiest needs held-out rows, and --references above 0.")
     options, trainer, lasting = split_options(model.get("init_args", {}), trainer or {})
     if issubclass(import_class(model["class_path"], Unlearner), OneShotUnlearner):
         # One epoch is within any limit on epochs.
@@ -66,63 +71,71 @@ def unlearn(
         )
     diagnostics = diagnostics or Diagnostics()
 
-    config = {"seed_everything": seed, "model": method.spec(), "forget": forget.plain()}
+    config = {"seed_everything": seed, "model": method.spec(), "forget": forget.options()}
     config |= {"references": references, "stop": stop, "stopping": stopping or {}}
     config |= {"tune": tune, "trials": trials, "diagnostics": asdict(diagnostics)}
+    identity = [config, lasting, parent.run.manifest["weights"], describe(data)]
+    rankings: dict[str, list[dict[str, Any]]] = {}
+    if unranked:
+        Run.existing(out, identity)
+        forget, rankings = riskiest(recipe, parent.data, parent.network(), forget, trainer)
+        data = parent.data.forgetting(forget)
     run = Run.claim(
         out,
-        identity=[config, lasting, parent.run.manifest["weights"], describe(data)],
+        identity=identity,
         config={"original": str(parent.run.path), **config, "trainer": trainer},
         command="unlearn",
         seed=seed,
         method=method.spec(),
         recipe=asdict(recipe),
         data=describe(data),
-        lineage=[*parent.run.manifest["lineage"], _link(parent.run, Path(out))],
+        lineage=lineage_after(parent.run, Path(out)),
         requests=[*parent.run.manifest["requests"], forget.plain()],
     )
     if run.finished:
         return run
 
-    retrains = extra.references(recipe, data, references, trainer)
-    shadows = extra.shadows(recipe, data, trainer) if references else []
+    with exclusive(run, trainer):
+        retrains = extra.references(recipe, data, references, trainer)
+        shadows = extra.shadows(recipe, data, trainer) if references else []
 
-    def membership() -> MembershipAudit:
-        return MembershipAudit([retrain.network for retrain in retrains], shadows, cache=True)
+        def membership() -> MembershipAudit:
+            return MembershipAudit([retrain.network for retrain in retrains], shadows, cache=True)
 
-    tuning = None
-    if tune:
-        tuning = tune_method(build, data, membership, trainer, trials, run.manifest["identity"])
-        method = build(tuning["options"])
-    history = History(run.path / "metrics.csv")
-    callbacks: list[EpochAudit] = [
-        membership(),
-        RepresentationAudit(layers=recipe.layers, diagnostics=diagnostics),
-        history,
-        *([stopper] if stopper else []),
-    ]
-    lightning = run_trainer(trainer, run, type(method).__name__, callbacks)
-    fit(lightning, method, data, run)
-    if lightning.is_global_zero:
-        weights, before = snapshot(method.network.state_dict()), parent.run.weights()
-        save_preprocessing(data, run)
-        if tuning:
-            write_text(
-                run.path / "tuned.yaml", yaml.safe_dump({"model": method.spec(), "stop": stop})
+        tuning = None
+        if tune:
+            tuning = tune_method(build, data, membership, trainer, trials, run.manifest["identity"])
+            method = build(tuning["options"])
+        history = History(run.path / "metrics.csv")
+        callbacks: list[EpochAudit] = [
+            membership(),
+            RepresentationAudit(layers=recipe.layers, diagnostics=diagnostics),
+            history,
+            *([stopper] if stopper else []),
+        ]
+        lightning = run_trainer(trainer, run, type(method).__name__, callbacks)
+        fit(lightning, method, data, run)
+        if lightning.is_global_zero:
+            weights, before = snapshot(method.network.state_dict()), parent.run.weights()
+            save_preprocessing(data, run)
+            write_rankings(run.path, rankings)
+            if tuning:
+                write_text(
+                    run.path / "tuned.yaml", yaml.safe_dump({"model": method.spec(), "stop": stop})
+                )
+            run.finish(
+                weights,
+                "diverged" if method.diverged else "done",
+                **_ending(method, stopper),
+                method=method.spec(),
+                tuning=tuning,
+                twins=data.twins(),
+                changed=not all(torch.equal(weights[name], before[name]) for name in before),
+                cost=_cost(method.kept["seconds"], retrains, parent, data),
+                reference_seeds=[retrain.seed for retrain in retrains],
+                retrain_levels=history.levels,
+                absent=history.absent,
             )
-        run.finish(
-            weights,
-            "diverged" if method.diverged else "done",
-            **_ending(method, stopper),
-            method=method.spec(),
-            tuning=tuning,
-            twins=data.twins(),
-            changed=not all(torch.equal(weights[name], before[name]) for name in before),
-            cost=_cost(method.kept["seconds"], retrains, parent, data),
-            reference_seeds=[retrain.seed for retrain in retrains],
-            retrain_levels=history.levels,
-            absent=history.absent,
-        )
     return run
 
 
@@ -135,20 +148,10 @@ def build_method(parent: Trained, data: DataModule, model: Spec, seed: int) -> U
         Unlearner,
         parent.network(),
         seed=seed,
-        fresh=lambda: parent.recipe.new_network(data, torch.initial_seed()),
+        **parent.recipe.supplies(data),
     )
     method.accept(data)
     return method
-
-
-def _link(parent: Run, out: Path) -> dict[str, Any]:
-    return {
-        "path": str(parent.path),
-        "relative_path": os.path.relpath(parent.path, out.expanduser().resolve()),
-        "command": parent.manifest["command"],
-        "method": parent.manifest.get("method", {}).get("class_path"),
-        "weights": parent.manifest["weights"],
-    }
 
 
 def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, Any]:

@@ -4,3 +4,4 @@ model:
   init_args:
     lr: 0.01
     beta: 0.95
+    batch_size: 64

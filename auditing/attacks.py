@@ -1,0 +1,82 @@
+"""Membership scores, one per row. Higher means "member". References come one per first axis."""
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp, ndtri
+from scipy.stats import rankdata
+
+from .arrays import Undefined
+
+
+def margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """φ = ln(p / (1 − p)) of the true class, from logits, because probabilities saturate."""
+    rows, rivals = np.arange(len(labels)), logits.astype(np.float64)
+    rivals[rows, labels] = -np.inf
+    return logits[rows, labels] - logsumexp(rivals, axis=1)
+
+
+def log_confidence(margins: np.ndarray) -> np.ndarray:
+    """ln p of the true class: minus the loss. Loss, confidence and margin share one ROC."""
+    return -np.logaddexp(0, -margins)
+
+
+def entropy(logits: np.ndarray) -> np.ndarray:
+    """Higher means non-member."""
+    log_p = log_softmax(logits.astype(np.float64), axis=1)
+    return -(np.exp(log_p) * log_p).sum(1)
+
+
+def modified_entropy(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Song and Mittal's entropy, which knows the label. Higher means non-member."""
+    rows, log_p = np.arange(len(labels)), log_softmax(logits.astype(np.float64), axis=1)
+    rest = -np.expm1(log_p)
+    terms = np.exp(log_p) * np.log(np.maximum(rest, 1e-30))
+    terms[rows, labels] = (rest * log_p)[rows, labels]
+    return -terms.sum(1)
+
+
+def rmia_log_ratio(margins: np.ndarray, out: np.ndarray, a: float = 0.3) -> np.ndarray:
+    """ln ρ of offline RMIA. `out`: margins of models that never saw the row; NaN is skipped."""
+    _need(out, 1)
+    confidence = np.nanmean(np.exp(log_confidence(np.nan_to_num(out))) + 0 * out, axis=0)
+    return log_confidence(margins) - np.log(((1 + a) * confidence + 1 - a) / 2)
+
+
+def share_beaten(scores: np.ndarray, population: np.ndarray, gamma: float = 1.0) -> np.ndarray:
+    """RMIA's own score: the share of the population that each log ratio beats γ times over."""
+    return np.searchsorted(np.sort(population), scores - np.log(gamma)) / len(population)
+
+
+def lira_offline(margins: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """How many standard deviations each margin lies above the references'."""
+    return (margins - out.mean(0)) / _spread(out)
+
+
+def lira_online(margins: np.ndarray, inside: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """ln N(φ; in) − ln N(φ; out). With unlearned models on both sides, this is U-LiRA."""
+    inner, outer = (
+        -np.square(lira_offline(margins, s)) / 2 - np.log(_spread(s)) for s in (inside, out)
+    )
+    return inner - outer
+
+
+def normal_scores(margins: np.ndarray) -> np.ndarray:
+    """Ranks on a normal scale. No rescaling of a model's confidence can change them much."""
+    return ndtri((rankdata(margins) - 0.5) / len(margins))
+
+
+def calibrated_margin(own: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """e: how far a row ranks above its place in the references. Both hold normal scores."""
+    _need(references, 1)
+    return own - references.mean(0)
+
+
+def _spread(margins: np.ndarray) -> np.ndarray:
+    """Per row with 64 models or more. With fewer, one value for all rows is more reliable."""
+    _need(margins, 2)
+    variance = margins.var(0, ddof=1)
+    return np.sqrt(np.maximum(variance if len(margins) >= 64 else variance.mean(), 1e-12))
+
+
+def _need(references: np.ndarray, count: int) -> None:
+    if len(references) < count:
+        raise Undefined(f"this attack needs {count} or more reference models")

@@ -1,0 +1,106 @@
+"""Is a model's statistic one that a retrain could have given?"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from .arrays import Undefined
+from .evidence import Test
+from .panel import Outputs, Panel
+from .statistics import Statistic, combine
+
+MIN_REFERENCES = 3
+# Sampling noise cannot be estimated from a handful of rows.
+MIN_ROWS = 10
+# A retrain can still name a class that it never saw, once in a long while.
+BLIND_SLACK = 0.01
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A model's value against the retrains' mean, with both sources of noise."""
+
+    value: float
+    level: float
+    seed_variance: float
+    sample_variance: float
+    references: int
+    rows: int
+
+    @classmethod
+    def of(
+        cls, value: float, retrains: Sequence[float], sample_variance: float, rows: int
+    ) -> "Comparison":
+        # The model is one draw, so it varies as a further retrain would.
+        seeds = float(np.var(retrains, ddof=1)) * (1 + 1 / len(retrains))
+        return cls(value, float(np.mean(retrains)), seeds, sample_variance, len(retrains), rows)
+
+    @property
+    def gap(self) -> float:
+        return self.value - self.level
+
+    @property
+    def error(self) -> float:
+        return max(math.sqrt(self.seed_variance + self.sample_variance), 1 / self.rows)
+
+    @property
+    def freedom(self) -> float:
+        if self.seed_variance < 1e-30:
+            return math.inf
+        return (self.references - 1) * (1 + self.sample_variance / self.seed_variance) ** 2
+
+    @property
+    def p_different(self) -> float:
+        return float(2 * stats.t.sf(abs(self.gap) / self.error, self.freedom))
+
+    def p_outside(self, margin: float) -> float:
+        """Two one-sided tests: small means that the gap is shown to lie within ± margin."""
+        return float(stats.t.sf((margin - abs(self.gap)) / self.error, self.freedom))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """95%, for the gap."""
+        reach = float(stats.t.isf(0.025, self.freedom)) * self.error
+        return self.gap - reach, self.gap + reach
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
+class Yardstick:
+    """The retrains of one request. Each is scored against the others, never against itself."""
+
+    def __init__(self, panel: Panel, retrains: Sequence[Outputs]) -> None:
+        self.panel, self.retrains = panel, retrains
+        self.folds = [[other for other in retrains if other is not one] for one in retrains]
+        self._nulls: dict[str, list[Statistic]] = {}
+
+    def compare(self, test: Test, outputs: Outputs) -> Comparison:
+        if len(self.retrains) < MIN_REFERENCES:
+            return self._blind(test, outputs)
+        if test.name not in self._nulls:
+            self._nulls[test.name] = list(map(test.measure, self.retrains, self.folds))
+        nulls = self._nulls[test.name]
+        own = _enough(combine([test.measure(outputs, others) for others in self.folds]))
+        noise = combine([own, combine(nulls)], [1, -1]).variance(self.panel.people)
+        return Comparison.of(own.value, [null.value for null in nulls], noise, own.rows)
+
+    def _blind(self, test: Test, outputs: Outputs) -> Comparison:
+        if test.blind is None:
+            raise Undefined(f"it needs {MIN_REFERENCES} or more references")
+        own = _enough(test.measure(outputs, ()))
+        noise = own.variance(self.panel.people) + BLIND_SLACK**2
+        return Comparison(own.value, test.blind, 0.0, noise, 0, own.rows)
+
+
+def _enough(statistic: Statistic) -> Statistic:
+    if statistic.rows < MIN_ROWS:
+        raise Undefined(f"it needs {MIN_ROWS} or more rows")
+    return statistic

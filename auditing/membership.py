@@ -1,0 +1,96 @@
+"""The membership attacks, run on a panel: forgotten rows against unseen rows like them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from . import attacks
+from .arrays import Metrics, Undefined
+from .panel import Outputs, Panel
+from .statistics import Statistic, auc, roc, tpr_at
+
+ATTACKS = (
+    "loss",
+    "confidence",
+    "entropy",
+    "modified_entropy",
+    "lira",
+    "rmia",
+    "margin",
+    "abs_margin",
+)
+RATES = {"1pct": 0.01, "0.1pct": 0.001}
+
+
+def attack_scores(
+    name: str, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]
+) -> np.ndarray:
+    """One score for each row of the panel; NaN outside the two sets that are compared."""
+    at = panel.attacked
+
+    def margins(model: Outputs) -> np.ndarray:
+        return model.remember(
+            "margins", lambda: attacks.margin(model.logits_at(at), panel.labels[at])
+        )
+
+    def ranks(model: Outputs) -> np.ndarray:
+        return model.remember("ranks", lambda: attacks.normal_scores(margins(model)))
+
+    def of_retrains(signal: Callable[[Outputs], np.ndarray]) -> np.ndarray:
+        return np.array([signal(retrain) for retrain in retrains])
+
+    scores = np.full(len(panel.rows), np.nan)
+    match name:
+        case "loss" | "confidence":
+            scores[at] = margins(outputs)
+        case "entropy":
+            scores[at] = -attacks.entropy(outputs.logits_at(at))
+        case "modified_entropy":
+            scores[at] = -attacks.modified_entropy(outputs.logits_at(at), panel.labels[at])
+        case "lira":
+            scores[at] = attacks.lira_offline(margins(outputs), of_retrains(margins))
+        case "rmia":
+            scores[at] = attacks.rmia_log_ratio(margins(outputs), of_retrains(margins))
+        case "margin" | "abs_margin":
+            signed = attacks.calibrated_margin(ranks(outputs), of_retrains(ranks))
+            scores[at] = signed if name == "margin" else np.abs(signed)
+        case _:
+            scores = outputs.memo[name]
+    return scores
+
+
+def attack_auc(name: str, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]) -> Statistic:
+    scores = attack_scores(name, panel, outputs, retrains)
+    return auc(scores, panel.forget, panel.unseen_like_forget, panel.labels)
+
+
+def attack_roc(
+    name: str, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]
+) -> tuple[np.ndarray, np.ndarray]:
+    scores = attack_scores(name, panel, outputs, retrains)
+    return roc(scores, panel.forget, panel.unseen_like_forget, panel.labels)
+
+
+def attack_metrics(
+    panel: Panel, outputs: Outputs, retrains: Sequence[Outputs], names: Sequence[str] = ATTACKS
+) -> Metrics:
+    """Each attack's AUC, and its true positive rate at low false positive rates."""
+    metrics, others = Metrics(), panel.unseen_like_forget
+    for name in names:
+        keys = [f"{name}/auc", *(f"{name}/tpr_at_{label}" for label in RATES)]
+        try:
+            scores = attack_scores(name, panel, outputs, retrains)
+            metrics[keys[0]] = auc(scores, panel.forget, others, panel.labels).value
+        except Undefined as reason:
+            metrics.absent.update(dict.fromkeys(keys, str(reason)))
+            continue
+        curve = None
+        for key, rate in zip(keys[1:], RATES.values(), strict=True):
+            if len(others) < 10 / rate:
+                metrics.absent[key] = (
+                    f"it needs {10 / rate:,.0f} non-members; there are {len(others):,}"
+                )
+            else:
+                curve = curve or roc(scores, panel.forget, others, panel.labels)
+                metrics[key] = tpr_at(*curve, rate)
+    return metrics

@@ -1,0 +1,54 @@
+"""`report.html`: one file, with no scripts and nothing to fetch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ..store.files import write_text
+from . import wording
+from .style import Chart
+
+SHOWN_ROWS = 25
+
+
+def render(template: str, folder: Path, charts: Sequence[Chart], **values: Any) -> None:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": wording.number, "counted": wording.counted}
+    pictures = [(chart, chart.save(folder / "figures")) for chart in charts]
+    page = environment.get_template(template).render(pictures=pictures, wording=wording, **values)
+    write_text(folder / "report.html", page)
+
+
+def write_report(
+    folder: Path,
+    report: dict[str, Any],
+    tables: dict[str, list[dict[str, Any]]],
+    charts: Sequence[Chart],
+) -> None:
+    level, spread = wording.over_retrains(report)
+    entries = report["candidates"] + report["controls"]
+    key = f"{report['candidates'][0]['name']}/exposure"
+    shown = {
+        name: (sorted(rows, key=lambda row: -row.get(key, 0))[:SHOWN_ROWS], len(rows))
+        for name, rows in tables.items()
+        if rows
+    }
+    render(
+        "audit.html",
+        folder,
+        charts,
+        report=report,
+        entries=entries,
+        level=level,
+        spread=spread,
+        tables=shown,
+        metrics=sorted({name for entry in entries for name in entry["metrics"]}),
+    )

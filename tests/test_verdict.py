@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vestige.auditing import evidence
+from vestige.auditing.comparison import Comparison, holm
+from vestige.auditing.regime import mirage_reading
+from vestige.auditing.verdict import Findings, Standard, decide
+
+RETRAINS = [0.50, 0.51, 0.49, 0.52, 0.48]
+TEST = evidence.Test("t", "the test", None, "attacks")
+
+
+def findings(value, retrains=RETRAINS, noise=1e-4):
+    result = Comparison.of(value, retrains, noise, 10**6)
+    return Findings({"t": TEST}, {"t": result}, {"t": result.p_different}, {})
+
+
+def verdict(value, original=0.9, accuracy=0.8, references=5, **options):
+    standard = Standard.of([TEST], {"original": findings(original, **options)}, references, 0.8)
+    name, reasons = decide(findings(value, **options), accuracy, standard)
+    return name, " ".join(reasons)
+
+
+def test_known_values():
+    high, close, between = (findings(value).results["t"] for value in (0.60, 0.505, 0.53))
+    assert (high.error, high.freedom) == pytest.approx((0.02, 7.111), abs=1e-3)
+    assert high.p_different == pytest.approx(0.001494, abs=1e-6)
+    assert close.p_outside(0.05) == pytest.approx(0.029308, abs=1e-6)
+    assert (between.p_different, between.p_outside(0.05)) == pytest.approx(
+        (0.1766, 0.1751), abs=1e-4
+    )
+    assert [verdict(v)[0] for v in (0.60, 0.505, 0.53)] == [
+        "residual",
+        "consistent",
+        "inconclusive",
+    ]
+    assert holm([0.01, 0.04, 0.03]) == pytest.approx([0.03, 0.06, 0.06])
+
+
+@pytest.mark.parametrize(("count", "width"), [(3, 4.97), (6, 2.78), (8, 2.51)])
+def test_the_interval_is_a_prediction_interval(count, width):
+    values = np.arange(count) / np.arange(count).std(ddof=1)
+    assert Comparison.of(values.mean(), values, 0, 10**6).interval[1] == pytest.approx(
+        width, abs=0.01
+    )
+
+
+def test_false_alarms_stay_at_five_per_cent_when_seeds_shift_everything():
+    draws = np.random.default_rng(0).normal(0.5, 0.03, size=(2000, 7))
+    alarms = [Comparison.of(d[0], d[1:], 1e-6, 10**6).p_different < 0.05 for d in draws]
+    assert np.mean(alarms) == pytest.approx(0.05, abs=0.012)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
+def test_holm_lies_between_the_raw_values_and_bonferroni(raw):
+    adjusted = np.array(holm(raw))
+    assert (adjusted >= raw).all()
+    assert (adjusted <= np.minimum(1, np.array(raw) * len(raw))).all()
+    assert (np.diff(adjusted[np.argsort(raw)]) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected", "reason"),
+    [
+        ({"value": 0.4}, "residual", "over-forgotten"),
+        (
+            {"value": 0.5, "original": 0.52},
+            "inconclusive",
+            "Even the original model shows no signal",
+        ),
+        ({"value": 0.5, "references": 2}, "inconclusive", "--references 6"),
+        ({"value": 0.5, "accuracy": 0.1}, "inconclusive", "collapsed"),
+        ({"value": 0.5, "accuracy": 0.77}, "inconclusive", "less accurate"),
+        ({"value": 0.5, "noise": 0.003}, "inconclusive", "More forgotten and held-out rows"),
+        ({"value": 0.5, "retrains": [0.45, 0.5, 0.55]}, "inconclusive", "more references"),
+    ],
+)
+def test_each_reason_says_what_would_settle_it(options, expected, reason):
+    name, reasons = verdict(**options)
+    assert name == expected
+    assert reason in reasons
+
+
+def test_most_of_a_small_leak_is_not_consistent():
+    quiet = {"retrains": [0.5] * 6, "noise": 0.008**2, "original": 0.52}
+    assert verdict(0.52, **quiet)[0] == "residual"
+    assert verdict(0.514, **quiet)[0] == "inconclusive"
+    assert verdict(0.514, **quiet | {"original": 0.9})[0] == "consistent"
+
+
+@pytest.mark.parametrize(
+    ("figures", "regime"),
+    [
+        ((0.92, 0.918, 0.962), "not forgotten"),
+        ((0.779, 0, 0.947), "illusion"),
+        ((0.343, 0, 0.699), "collapse"),
+        ((0.92, 0, 0.8), "matches retraining"),
+    ],
+)
+def test_mirages_regimes_on_its_covid_figures(figures, regime):
+    names = "accuracy/test", "accuracy/forget", "lpr/value"
+    own, retrain = (dict(zip(names, v, strict=True)) for v in (figures, (0.928, 0, 0.792)))
+    reading = mirage_reading(own, retrain)
+    assert reading["regime"] == regime
+    assert reading["within_tolerance"] == {"lpr/value": regime == "matches retraining"}

@@ -1,0 +1,192 @@
+"""Score models on the audit rows of one request, and judge them against its retrains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..auditing import ForestAttack, Metrics, Outputs, Panel, Undefined
+from ..auditing.comparison import MIN_REFERENCES, Yardstick
+from ..auditing.evidence import Test, recovery_metrics, tests_for
+from ..auditing.legacy import gap_metrics, legacy_metrics
+from ..auditing.membership import attack_metrics
+from ..auditing.metrics import (
+    Diagnostics,
+    accuracy_metrics,
+    forest_metrics,
+    leave_one_out,
+    mean_metrics,
+)
+from ..auditing.regime import mirage_reading
+from ..auditing.verdict import MARGIN, Findings, Standard, decide, table_of
+from ..callbacks.monitor import moved
+from ..callbacks.observe import observe
+from ..callbacks.shadows import Shadow, fit_forest, references_as_shadows
+from ..datamodules import DataModule
+from ..datamodules.panels import panel_of
+from ..networks import Taps, find_taps
+from ..networks.building import identity_of
+from ..networks.taps import device_of, find_head
+from ..store import cache
+from ..store.hashing import digest
+from . import controls, relearning
+
+# The most forgotten rows that may lack a held-out row of their class.
+MOST_UNAUDITED = 0.05
+
+
+@dataclass
+class Examination:
+    """Everything is computed when first needed, and once.
+
+    Attributes:
+        data: The data, with the request under examination.
+        original: The model before that request, if it still exists.
+        cached: Keep outputs in the cache, for other audits.
+    """
+
+    data: DataModule
+    original: nn.Module | None
+    references: Sequence[nn.Module]
+    shadows: Sequence[Shadow] = ()
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    margin: float = MARGIN
+    layers: list[str] | None = None
+    head: str | None = None
+    cached: bool = False
+
+    @cached_property
+    def panel(self) -> Panel:
+        return panel_of(self.data, "audit")
+
+    @cached_property
+    def taps(self) -> Taps:
+        network = self._any_network
+        return find_taps(network, self._example(network), self.layers)
+
+    @cached_property
+    def retrains(self) -> list[Outputs]:
+        return [self.observe(network) for network in self.references]
+
+    @cached_property
+    def controls(self) -> dict[str, Outputs]:
+        """The original, and for a class request two fakes made from it."""
+        if self.original is None:
+            return {}
+        networks = {"original": self.original}
+        head = self.head or find_head(self.original, self._example(self.original))
+        linear = isinstance(self.original.get_submodule(head), nn.Linear)
+        if self.panel.classes and linear and self._has_yardstick:
+            networks["masked logit"] = controls.masked(self.original, head, self.panel.classes)
+            with moved([self.original], self.device):
+                networks["last-layer LEACE"] = controls.erased(self.original, head, self.data).cpu()
+        return {name: self.observe(network) for name, network in networks.items()}
+
+    @cached_property
+    def tests(self) -> list[Test]:
+        tests = tests_for(self.panel, list(self.taps.layers))
+        # With references, the calibrated attacks replace the plain one.
+        return [t for t in tests if not (self._has_yardstick and t.name == "loss/auc")]
+
+    @cached_property
+    def standard(self) -> Standard:
+        found = {name: self.findings(outputs) for name, outputs in self.controls.items()}
+        accuracies = [accuracy_metrics(self.panel, r).get("accuracy/test") for r in self.retrains]
+        level = float(np.mean(accuracies)) if accuracies and None not in accuracies else None  # type: ignore[arg-type]
+        standard = Standard.of(self.tests, found, len(self.retrains), level, self.margin)
+        if len(self.panel.unseen) == 0:
+            standard.obstacles[:] = [
+                "There are no held-out rows to compare with. Those of a request about people must "
+                "belong to people with no training row."
+            ]
+        elif self.unaudited > MOST_UNAUDITED * len(self.panel.forget):
+            standard.obstacles.append(
+                f"{self.unaudited} forgotten rows are of classes with no held-out row, and could "
+                "not be audited. Hold out rows of every class."
+            )
+        return standard
+
+    @cached_property
+    def unaudited(self) -> int:
+        labels = self.panel.labels
+        return int((~np.isin(labels[self.panel.forget], labels[self.panel.unseen])).sum())
+
+    @cached_property
+    def retrain_metrics(self) -> list[Metrics]:
+        each = leave_one_out(self.metrics, self.retrains)
+        for metrics, others in zip(
+            each, ([m for m in each if m is not one] for one in each), strict=True
+        ):
+            metrics.include(gap_metrics(metrics, mean_metrics(others)))
+        return each
+
+    def observe(self, network: nn.Module) -> Outputs:
+        """One forward pass, and the relearning attack."""
+        data, panel = self.data, self.panel
+        self._any_network = network
+
+        def relearn() -> dict[str, np.ndarray]:
+            return {"relearn": relearning.relearn(network, data, panel)}
+
+        with moved([network], self.device):
+            outputs = observe(network, data, panel, self.taps, cached=self.cached)
+            if self._has_yardstick and self.cached:
+                key = [identity_of(network), data.fingerprint, data.rows.fingerprint()]
+                key += [digest(panel.rows, relearning.SCHEDULE)]
+                source = data.records.fingerprint
+                outputs.memo.update(cache.fetch_arrays("relearning", key, source, relearn))
+            elif self._has_yardstick:
+                outputs.memo.update(relearn())
+        return outputs
+
+    def findings(self, outputs: Outputs, extra: Sequence[Test] = ()) -> Findings:
+        return Findings.of(outputs, [*self.tests, *extra], self._yardstick)
+
+    def judge(self, outputs: Outputs, extra: Sequence[Test] = ()) -> dict[str, Any]:
+        """A model's verdict, its reasons, and the tests behind them."""
+        found = self.findings(outputs, extra)
+        accuracy = accuracy_metrics(self.panel, outputs).get("accuracy/test")
+        verdict, reasons = decide(found, accuracy, self.standard)
+        return {"verdict": verdict, "reasons": reasons, "tests": table_of(found, self.standard)}
+
+    def describe(self, outputs: Outputs) -> dict[str, Any]:
+        """All of a model's metrics, and Mirage's reading of them."""
+        metrics, level = self.metrics(outputs, self.retrains), mean_metrics(self.retrain_metrics)
+        metrics.include(gap_metrics(metrics, level))
+        reading = mirage_reading(metrics, level)
+        return {"metrics": dict(metrics), "absent": metrics.absent, "mirage": reading}
+
+    @property
+    def _has_yardstick(self) -> bool:
+        return len(self.references) >= MIN_REFERENCES
+
+    @cached_property
+    def _yardstick(self) -> Yardstick:
+        return Yardstick(self.panel, self.retrains)
+
+    def _example(self, network: nn.Module) -> torch.Tensor:
+        return self.data.inputs(self.data.rows.train[:2], device_of(network))
+
+    @cached_property
+    def forest(self) -> ForestAttack | Undefined:
+        shadows = self.shadows or references_as_shadows(self.data, self.references, "audit")
+        with moved([shadow.network for shadow in shadows], self.device):
+            return fit_forest(self.data, shadows, self.cached)
+
+    def metrics(self, outputs: Outputs, others: Sequence[Outputs]) -> Metrics:
+        panel = self.panel
+        metrics = accuracy_metrics(panel, outputs)
+        metrics.include(forest_metrics(panel, outputs, self.forest))
+        metrics.include(attack_metrics(panel, outputs, others))
+        metrics.include(self.diagnostics(panel, outputs, self.controls.get("original"), others))
+        metrics.include(recovery_metrics(panel, outputs))
+        metrics.include(legacy_metrics(panel, outputs))
+        for test in self.tests:
+            if test.name not in metrics:
+                metrics.measure(test.name, test.measure, outputs, others)
+        return metrics

@@ -1,0 +1,73 @@
+"""U-LiRA (Hayes et al., 2024): an attack that knows the unlearning method."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..auditing import Outputs, attacks
+from ..callbacks.monitor import moved
+from ..callbacks.observe import logits_of
+from ..datamodules.sampling import lottery
+from ..lightning_modules import Unlearner
+from ..store.errors import InputError, RunError
+from ..store.hashing import derive_seed
+from ..store.settings import Spec, instantiate
+from .examination import Examination
+from .recipe import Recipe
+from .references import train_all
+from .trainers import fit, side_trainer
+
+
+def check_ulira(count: int, kind: str, references: int, methods_known: bool) -> None:
+    if count and (count < 4 or count % 2):
+        raise InputError(f"--ulira takes an even number of models, 4 or more; not {count}.")
+    if count and not (kind == "records" and references >= 3 and methods_known):
+        raise InputError(
+            "--ulira needs a record request, 3 or more references, and runs of `vestige unlearn`, "
+            "whose method it can repeat. Leave it out."
+        )
+
+
+def announce(count: int, candidates: int, retrain_seconds: float, method_seconds: float) -> None:
+    minutes = count * (retrain_seconds + method_seconds) / 60
+    print(
+        f"U-LiRA trains {count} more models and runs {count * candidates} unlearnings: "
+        f"about {minutes:.1f} minutes.",
+        file=sys.stderr,
+    )
+
+
+def fit_ulira(
+    exam: Examination, recipe: Recipe, method: Spec, count: int, trainer: dict[str, Any]
+) -> Callable[[Outputs], np.ndarray]:
+    """A function that scores the panel. Each row is learned and forgotten by half of the models."""
+    data, panel = exam.data, exam.panel
+    rows, labels = panel.rows[panel.attacked], panel.labels[panel.attacked]
+    halves = [lottery(data.records.keys[rows], "ulira", k // 2) % 2 == k % 2 for k in range(count)]
+    jobs = [
+        (np.union1d(data.rows.retain, rows[half]), derive_seed(recipe.seed, "ulira", k))
+        for k, half in enumerate(halves)
+    ]
+    margins = []
+    shadows = train_all(recipe, data, jobs, trainer, "U-LiRA model")
+    for half, (train, seed), shadow in zip(halves, jobs, shadows, strict=True):
+        request = data.with_rows(replace(data.rows, train=train, forget=np.sort(rows[half])))
+        module = instantiate(method, Unlearner, shadow.network, seed=seed, **recipe.supplies(data))
+        fit(side_trainer(trainer, "U-LiRA unlearning"), module, request)
+        if module.diverged:
+            raise RunError("The method diverged on a U-LiRA model. Audit without --ulira.")
+        with moved([module.network], exam.device):
+            margins.append(attacks.margin(logits_of(module.network, data, rows), labels))
+    by_side = np.take_along_axis(np.array(margins), np.argsort(halves, axis=0, kind="stable"), 0)
+    unseen, forgotten = np.split(by_side, 2)
+
+    def scores(outputs: Outputs) -> np.ndarray:
+        result = np.full(len(panel.rows), np.nan)
+        own = attacks.margin(outputs.logits_at(panel.attacked), labels)
+        result[panel.attacked] = attacks.lira_online(own, forgotten, unseen)
+        return result
+
+    return scores
