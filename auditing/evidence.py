@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -93,7 +94,7 @@ def _class_tests(panel: Panel, layers: Sequence[str]) -> list[Test]:
         # Three noisy views of the same knowledge, on a scale that has no ceiling.
         logits = outputs.logits_at(np.arange(panel.probed))
         own = logits[:, panel.classes].mean(1) - np.delete(logits, panel.classes, 1).mean(1)
-        views = [[own], [probe_scores(outputs, outputs.main_layer)], _relearned(outputs)]
+        views: list[Any] = [[own], [probe_scores(outputs, outputs.main_layer)], _relearned(outputs)]
         return combine(
             [combine([d_prime(s, *sides(s), panel.labels) for s in view]) for view in views]
         )

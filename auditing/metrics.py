@@ -114,7 +114,7 @@ def mean_metrics(several: Sequence[Metrics]) -> Metrics:
     for metrics in several:
         mean.absent.update(metrics.absent)
     for name in several[0] if several else ():
-        if name not in mean.absent:
+        if all(name in metrics for metrics in several):
             mean[name] = float(np.mean([metrics[name] for metrics in several]))
     return mean
 

@@ -119,10 +119,8 @@ class Examination:
     @cached_property
     def retrain_metrics(self) -> list[Metrics]:
         each = leave_one_out(self.metrics, self.retrains)
-        for metrics, others in zip(
-            each, ([m for m in each if m is not one] for one in each), strict=True
-        ):
-            metrics.include(gap_metrics(metrics, mean_metrics(others)))
+        gaps = [gap_metrics(one, mean_metrics([m for m in each if m is not one])) for one in each]
+        each = [metrics.include(gap) for metrics, gap in zip(each, gaps, strict=True)]
         return each
 
     def observe(self, network: nn.Module) -> Outputs:

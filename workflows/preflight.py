@@ -95,7 +95,7 @@ def behaviour(network: nn.Module, data: DataModule, expected: float | None) -> l
         )
 
     gains = {}
-    for options, other in data.other_preprocessing():
+    for options, other in () if problems else data.other_preprocessing():
         hits = logits_of(network, other, rows).argmax(1) == labels
         if _better(hits, right):
             gains[options] = hits.mean()
