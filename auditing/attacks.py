@@ -35,9 +35,9 @@ def modified_entropy(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def rmia_log_ratio(margins: np.ndarray, out: np.ndarray, a: float = 0.3) -> np.ndarray:
-    """ln ρ of offline RMIA. `out`: margins of models that never saw the row; NaN is skipped."""
+    """ln ρ of offline RMIA. `out` holds the margins of models that never saw the rows."""
     _need(out, 1)
-    confidence = np.nanmean(np.exp(log_confidence(np.nan_to_num(out))) + 0 * out, axis=0)
+    confidence = np.exp(log_confidence(out)).mean(0)
     return log_confidence(margins) - np.log(((1 + a) * confidence + 1 - a) / 2)
 
 

@@ -65,10 +65,12 @@ class Diagnostics:
     centred_cka: bool = True
 
     def scores(self, panel: Panel, outputs: Outputs, layer: str, probe: Probe) -> np.ndarray:
-        features, target = outputs.features[layer], panel.probe_target
+        starts, target = outputs.warm_starts.setdefault(layer, {}), panel.probe_target
         return outputs.remember(
             f"{probe}-{self.folds}-{layer}",
-            lambda: probe_scores(features, target, probe=probe, folds=self.folds),
+            lambda: probe_scores(
+                outputs.tensor(layer), target, probe=probe, folds=self.folds, starts=starts
+            ),
         )
 
     def __call__(
@@ -84,7 +86,7 @@ class Diagnostics:
         def cka(other: Outputs | None) -> float:
             if other is None:
                 raise Undefined("the original model is not available")
-            x, y = outputs.embedding[:CKA_ROWS], other.embedding[:CKA_ROWS]
+            x, y = outputs.tensor()[:CKA_ROWS], other.tensor()[:CKA_ROWS]
             return linear_cka(x, y, centred=self.centred_cka)
 
         metrics = Metrics()
@@ -96,7 +98,7 @@ class Diagnostics:
                 metrics.measure(f"lpr_mlp/{name}", function, outputs, outputs.main_layer, "mlp")
         metrics.measure("cka/original", cka, original)
         metrics.measure("cka/retrained", _over_retrains, cka, retrains)
-        embedding, target = outputs.embedding, panel.probe_target
+        embedding, target = outputs.tensor(), panel.probe_target
         metrics.measure("separability", separability, embedding[target], embedding[~target])
         return metrics
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from .arrays import Undefined
 
@@ -72,6 +73,12 @@ class Outputs:
     features: dict[str, np.ndarray]
     gallery: dict[str, np.ndarray] = field(default_factory=dict)
     memo: dict[str, np.ndarray] = field(default_factory=dict)
+    device: str = "cpu"
+    warm_starts: dict[str, dict[int, torch.Tensor]] = field(default_factory=dict)
+
+    def tensor(self, layer: str | None = None) -> torch.Tensor:
+        """A layer's features, where the model ran: a GPU makes probes and CKA far quicker."""
+        return torch.from_numpy(self.features[layer or self.main_layer]).to(self.device)
 
     def remember(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         if key not in self.memo:

@@ -41,9 +41,19 @@ def balanced_accuracy(scores: np.ndarray, target: np.ndarray) -> float:
 
 
 def probe_scores(
-    features: Array, target: np.ndarray, *, probe: Probe = "linear", folds: int = 5, seed: int = 0
+    features: Array,
+    target: np.ndarray,
+    *,
+    probe: Probe = "linear",
+    folds: int = 5,
+    seed: int = 0,
+    starts: dict[int, torch.Tensor] | None = None,
 ) -> np.ndarray:
-    """Each row's score from a probe that never saw it: positive means forgotten, NaN unscored."""
+    """Each row's score from a probe that never saw it: positive means forgotten, NaN unscored.
+
+    `starts` holds each fold's weights from an earlier call on similar features, and is updated.
+    """
+    starts = {} if starts is None else starts
     x = as_matrix(features)
     if target.shape != (len(x),):
         raise ValueError(f"Expected one flag for each of {len(x)} rows, got shape {target.shape}.")
@@ -59,13 +69,13 @@ def probe_scores(
     )
     scores = np.full(len(x), np.nan)
     weights = None
-    for train, test in splitter.split(target, target):
+    for fold, (train, test) in enumerate(splitter.split(target, target)):
         fitted, scored = standardise(x[train], x[test])
         if probe == "mlp":
             scores[test] = _mlp_scores(fitted, target[train], scored, seed)
         else:
-            # The optimum is unique, so starting from the last fold's leaks nothing.
-            weights = fit_logistic(fitted, target[train], start=weights)
+            # The optimum is unique, so starting from another fit leaks nothing.
+            weights = starts[fold] = fit_logistic(fitted, target[train], starts.get(fold, weights))
             scores[test] = as_numpy(scored @ weights[:-1] + weights[-1])
     return scores
 
@@ -82,7 +92,7 @@ def fit_logistic(
     x: torch.Tensor, target: np.ndarray, start: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Weights, then the bias, of logistic regression with scikit-learn's default penalty."""
-    if x.shape[1] > NEWTON_WIDTH:
+    if x.shape[1] > NEWTON_WIDTH and not x.is_cuda:
         model = LogisticRegression(max_iter=1000).fit(as_numpy(x.float()), target)
         return x.new_tensor(np.append(model.coef_, model.intercept_))
     x = torch.cat([x, x.new_ones(len(x), 1)], 1)
@@ -95,6 +105,8 @@ def fit_logistic(
 
     w = x.new_zeros(x.shape[1]) if start is None else start
     z = x @ w
+    if objective(w, z) > objective(0 * w, 0 * z):
+        w, z = 0 * w, 0 * z
     for _ in range(100):
         p = z.sigmoid()
         gradient = (p - y) @ x + penalty * w

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +89,7 @@ class Monitor:
         self.taps = next(filter(None, (a.taps(self.network, self.data) for a in audits)), None)
         # The retrains' mean for each metric.
         self.levels = Metrics()
+        self._warm_starts: dict[str, dict[int, torch.Tensor]] = {}
         self._retrains: list[Outputs] | None = None
 
     @property
@@ -102,6 +104,7 @@ class Monitor:
     def score(self) -> Metrics:
         ranks = self.trainer.world_size
         outputs = observe(self.network, self.data, self.panel, self.taps, ranks=ranks)
+        outputs = replace(outputs, warm_starts=self._warm_starts)
         result: Any = None
         if self.trainer.is_global_zero:
             if self._retrains is None:

@@ -74,7 +74,11 @@ def observe(
         }
         for prefix in ("", GALLERY)
     )
-    return Outputs(arrays.get(LOGITS, np.empty((0, data.num_classes))), features, gallery)
+    logits, device = arrays.get(LOGITS, np.empty((0, data.num_classes))), device_of(network)
+    # Probes work in double precision, which not every accelerator has.
+    return Outputs(
+        logits, features, gallery, device=str(device) if device.type == "cuda" else "cpu"
+    )
 
 
 def _shared(

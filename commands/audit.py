@@ -65,6 +65,8 @@ def run(args: list[str]) -> int:
         diagnostics=Diagnostics(**options["diagnostics"]),
         **{name: options[name] for name in PASSED_ON},
     )
+    if not report:
+        return 0
     print_report(report)
     say(f"The report is {Path(out) / ('report.html' if options['html'] else 'report.json')}.")
     required = options["require"]

@@ -152,6 +152,14 @@ class DataModule(Settings, LightningDataModule):
         return other
 
     @property
+    def augments(self) -> bool:
+        """Whether a row can look different from one epoch to the next."""
+        draws = torch.Generator()
+        before = draws.get_state()
+        self.inputs(self.rows.train[:1], generator=draws)
+        return not torch.equal(before, draws.get_state())
+
+    @property
     def num_classes(self) -> int:
         return len(self.records.classes)
 
@@ -175,7 +183,7 @@ class DataModule(Settings, LightningDataModule):
     ) -> Batch:
         index = rows.numpy()
         y = torch.from_numpy(self.records.y[index])
-        forget = torch.from_numpy(np.isin(index, self.rows.forget))
+        forget = torch.from_numpy(self.rows.is_forgotten(index))
         x = self.inputs(index, device, generator)
         return Batch(x, y.to(device), forget.to(device), rows.to(device))
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .base import DataModule
 
 # Inputs are gathered, normalised and augmented this many values at a time.
-BLOCK_VALUES = {"cpu": 2**21, "cuda": 2**26}
+BLOCK_VALUES = {"cpu": 2**18, "cuda": 2**26}
 
 
 @dataclass(slots=True)

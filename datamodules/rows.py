@@ -36,6 +36,14 @@ class Rows:
     def retain(self) -> np.ndarray:
         return np.setdiff1d(self.train, self.forget, assume_unique=True)
 
+    def is_forgotten(self, rows: np.ndarray) -> np.ndarray:
+        return self._forgotten.take(rows, mode="clip")
+
+    @cached_property
+    def _forgotten(self) -> np.ndarray:
+        # One spare entry at the end answers for every later row.
+        return np.bincount(self.forget, minlength=self.forget.max(initial=0) + 2) > 0
+
     @property
     def kind(self) -> str:
         return "classes" if self.classes else "records"

@@ -43,5 +43,5 @@ class BadTeacher(GradientUnlearner):
 
     def loss(self, batch: Batch) -> Tensor:
         bad = self.divided(self.ignorant, batch.x)
-        targets = torch.where(batch.forget[:, None], bad, self.teach(batch.x))
+        targets = torch.where(batch.forget[:, None], bad, self.original_logits(batch))
         return divergence(targets, self(batch.x), self.temperature) / targets.shape[1]

@@ -1,13 +1,15 @@
 """Ordinary training by gradient descent."""
 
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
+from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..datamodules import Batch, Pass, Rows
+from ..datamodules import Batch, DataModule, Pass, Rows
+from .bursts import STEP_HOOKS, Backward, Bursts, unobserved
 from .learner import UNSET_MAX_EPOCHS, Learner
 
 Optimizer = Literal["sgd", "adam", "adamw"]
@@ -39,6 +41,10 @@ class Classifier(Learner):
     milestones: tuple[int, ...] = ()
     clip_norm: float | None = None
     stop_after: int | None = None
+
+    # Whether `loss` does the same work on `x` and `y` at every step, so that a GPU can replay it.
+    repeatable_step: ClassVar[bool] = False
+    _in_bursts = False
 
     def check(self) -> None:
         super().check()
@@ -88,8 +94,45 @@ class Classifier(Learner):
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self.rate(self.current_epoch)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self.loss(batch)
+    def work_in_bursts(self, trainer: Trainer) -> None:
+        """Take many steps in each of Lightning's, if `trainer` cannot tell. Call before `fit`."""
+        own_hooks = any(
+            getattr(type(self), hook) is not getattr(Classifier, hook)
+            for hook in ("training_step", "optimizer_step", "backward", *STEP_HOOKS)
+        )
+        if self.automatic_optimization and not own_hooks and unobserved(trainer):
+            self._in_bursts, self.automatic_optimization = True, False
+
+    def epoch_loader(self, data: DataModule, device: torch.device) -> Any:
+        batches = self.batches(data, device)
+        return Bursts(batches) if self._in_bursts else batches
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        replay = self.repeatable_step or type(self).loss is Classifier.loss
+        self._backward = Backward(self, self.loss, replay) if self._in_bursts else None
+
+    def on_train_end(self) -> None:
+        self._backward = None
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        if self._backward is None:
+            return self.loss(batch)
+        optimizer, losses = self.trainer.optimizers[0], []
+        for each in batch.batches:
+            batch.latest = each
+            losses.append(self._backward(each))
+            self.on_before_optimizer_step(optimizer)
+            optimizer.step()
+            self.after_step()
+        return torch.stack(losses).mean()
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        self.after_step()
+
+    def after_step(self) -> None:
+        """Runs after each update of the weights."""
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.clip_norm is not None:

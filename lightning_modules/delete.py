@@ -18,5 +18,5 @@ class DELETE(ForgetSetUnlearner):
     kinds = ("classes",)
 
     def loss(self, batch: Batch) -> Tensor:
-        targets = self.teach(batch.x).scatter(1, batch.y[:, None], -torch.inf)
+        targets = self.original_logits(batch).scatter(1, batch.y[:, None], -torch.inf)
         return divergence(targets, self(batch.x))

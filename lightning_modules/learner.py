@@ -14,7 +14,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..datamodules import Batch, DataModule, Loader, Pass, Rows
 from ..networks import evaluating
-from ..store.files import snapshot
 from ..store.hashing import derive_seed
 from ..store.settings import Settings
 from .ranks import across_ranks, copy_from_rank_zero
@@ -100,7 +99,10 @@ class Learner(Settings, LightningModule):
         walk = Pass(rows, batch_size, **options)
         return Loader(self.data, [walk], self.device, self.stream(*purpose))
 
-    def epoch_loader(self, data: DataModule, device: torch.device) -> Loader:
+    def epoch_loader(self, data: DataModule, device: torch.device) -> Any:
+        return self.batches(data, device)
+
+    def batches(self, data: DataModule, device: torch.device) -> Any:
         seed = self.stream("batches", self.current_epoch)
         return Loader(data, self.passes(data.rows), device, seed)
 
@@ -115,7 +117,7 @@ class Learner(Settings, LightningModule):
         self.train()
 
     def on_train_start(self) -> None:
-        self._sound = snapshot(self.network.state_dict())
+        self._sound = self._copy_of_weights()
         if self.diverged:
             self.trainer.should_stop = True
         elif self.current_epoch == 0:
@@ -148,7 +150,7 @@ class Learner(Settings, LightningModule):
             self._losses.append(outputs["loss"])
         last = trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches
         if last or trainer.should_stop or self.global_step == trainer.max_steps:
-            self._close_epoch(next(iter(batch)))
+            self._close_epoch(next(iter(getattr(batch, "latest", batch))))
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         self._log_loss("loss/monitor", batch)
@@ -162,23 +164,29 @@ class Learner(Settings, LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.seed, self.kept = checkpoint["vestige"]["seed"], checkpoint["vestige"]["kept"]
 
+    def sample_of(self, x: Tensor) -> Tensor:
+        """Enough of a batch to see whether the outputs are finite."""
+        return x[:4]
+
     def _log_loss(self, name: str, batch: Batch) -> None:
         x, y = batch
         self.log(name, F.cross_entropy(self.network(x), y), batch_size=len(y), sync_dist=True)
+
+    def _copy_of_weights(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.network.state_dict().items()}
 
     def _close_epoch(self, x: Tensor) -> None:
         self._dividing = False
         copy_from_rank_zero(self.network, self.trainer.world_size)
         self.end_epoch()
         self.epoch_loss = float(torch.stack(self._losses).mean()) if self._losses else None
-        state = snapshot(self.network.state_dict())
         with evaluating(self.network), torch.no_grad():
-            checked = [self.network(x[:16]), *self.network.parameters()]
-        finite = all(value.isfinite().all() for value in checked) and np.isfinite(
-            self.epoch_loss or 0
-        )
+            checked = [self.network(self.sample_of(x)), *self.network.parameters()]
+            # One NaN or infinity spoils the sum.
+            total = float(sum(value.sum() for value in checked))
+        finite = np.isfinite(total + (self.epoch_loss or 0))
         if self.trainer.strategy.reduce_boolean_decision(bool(finite)):
-            self._sound = state
+            self._sound = self._copy_of_weights()
             self.kept["epochs"] = self.current_epoch + 1
         else:
             self.network.load_state_dict(self._sound)

@@ -1,7 +1,5 @@
 """SalUn (Fan et al., ICLR 2024)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -46,8 +44,7 @@ class SalUn(GradientUnlearner):
             )
         return F.cross_entropy(logits, labels)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
+    def after_step(self) -> None:
         # Masking the gradient is not enough: weight decay would still move the others.
         for name, weight in self.trainable().items():
             mask, before = self.kept_here(f"mask/{name}"), self.teacher.get_parameter(name)

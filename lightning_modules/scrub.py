@@ -52,7 +52,9 @@ class SCRUB(GradientUnlearner):
 
     def loss(self, batch: Batch) -> Tensor:
         logits = self(batch.x)
-        distance = self.temperature**2 * divergence(self.teach(batch.x), logits, self.temperature)
+        distance = self.temperature**2 * divergence(
+            self.original_logits(batch), logits, self.temperature
+        )
         if batch.phase == "forget":
             return -distance
         return self.gamma * F.cross_entropy(logits, batch.y) + self.alpha * distance

@@ -36,7 +36,7 @@ class SFTC(GradientUnlearner):
         return [Pass(rows.train, self.batch_size)]
 
     def loss(self, batch: Batch) -> Tensor:
-        logits, targets = self(batch.x), self.teach(batch.x)
+        logits, targets = self(batch.x), self.original_logits(batch)
         drawn = self.random_logits(batch.y[batch.forget].cpu(), targets.shape[1])
         targets[batch.forget] = drawn.to(targets)
         kept = ~batch.forget

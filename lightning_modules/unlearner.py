@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..datamodules import DataModule, Pass, Rows
+from ..datamodules import Batch, DataModule, Pass, Rows
 from ..networks import Parties
 from ..networks.taps import INPUT, device_of, find_head, hooked
 from ..store.errors import InputError, listing
@@ -85,6 +86,9 @@ class Unlearner(Learner):
 
     def on_fit_start(self) -> None:
         self.teacher.to(self.device)
+        shape, self._taught_epoch = (len(self.data.records), self.data.num_classes), -1
+        keep = self.trainer.world_size == 1 and np.prod(shape) <= 2**26 and not self.data.augments
+        self._taught = torch.full(shape, torch.nan, device=self.device) if keep else None
 
     @property
     def teacher(self) -> nn.Module:
@@ -94,6 +98,18 @@ class Unlearner(Learner):
     def teach(self, x: Tensor) -> Tensor:
         with torch.no_grad():
             return self.divided(self.teacher, x)
+
+    def original_logits(self, batch: Batch) -> Tensor:
+        """`teach(batch.x)`. Without augmentation, each row is only ever run once."""
+        if self._taught is None:
+            return self.teach(batch.x)
+        if self._taught_epoch != self.current_epoch:
+            self._taught_epoch = self.current_epoch
+            rows = np.unique(np.concatenate([walk.rows for walk in self.passes(self.data.rows)]))
+            new = self._taught[rows, 0].isnan().cpu().numpy()
+            for some in self.data.in_order(rows[new], self.device):
+                self._taught[some.rows] = self.teach(some.x).float()
+        return self._taught[batch.rows]
 
     @property
     def head_layer(self) -> Any:

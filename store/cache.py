@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from platformdirs import user_cache_path
 
 from .files import PARTIAL, read_json, write_json
@@ -30,6 +30,14 @@ def locate(kind: str, key: object) -> Path:
     return root() / kind / digest(key)[:32]
 
 
+def lock(kind: str, key: object) -> BaseFileLock:
+    """Keeps other processes from building the same entry. Its holder may take it again."""
+    # Entries hold the user's training data.
+    root().mkdir(parents=True, exist_ok=True, mode=0o700)
+    (root() / kind).mkdir(exist_ok=True, mode=0o700)
+    return FileLock(locate(kind, key).with_suffix(".lock"), is_singleton=True)
+
+
 def fetch(
     kind: str, key: object, build: Callable[[Path], str], sources: Sequence[Path] = ()
 ) -> Path:
@@ -39,10 +47,7 @@ def fetch(
     entry derives from.
     """
     entry = locate(kind, key)
-    # Entries hold the user's training data.
-    root().mkdir(parents=True, exist_ok=True, mode=0o700)
-    entry.parent.mkdir(exist_ok=True, mode=0o700)
-    with FileLock(entry.with_suffix(".lock")):
+    with lock(kind, key):
         if is_whole(entry):
             return entry
         partial = entry.with_suffix(PARTIAL)

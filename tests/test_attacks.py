@@ -52,7 +52,6 @@ def test_rmia():
     ratios = attacks.rmia_log_ratio(own, out)
     assert np.exp(ratios) == near([1.475410, 0.962567, 0.675676, 0.327869, 1.445783])
     assert [attacks.share_beaten(ratios[0], ratios[1:], gamma) for gamma in (1, 2)] == [1, 0.5]
-    assert attacks.rmia_log_ratio(own, np.vstack([out, out * np.nan])) == near(ratios)
 
 
 def test_legacy_scores():

@@ -34,7 +34,7 @@ T, S = [2.0, 0, 0], [0, 1.0, 0]
 def loss(cls, student, teacher=None, forget=None, phase="", patch=None, **options):
     """The network is the identity, so the inputs are the student's logits."""
     method = cls(nn.Identity(), **options)
-    method.teach = lambda x: torch.tensor(teacher)
+    method.original_logits = lambda batch: torch.tensor(teacher)
     vars(method).update(patch or {})
     n = len(student)
     flags = torch.tensor(forget or [False] * n)
@@ -54,7 +54,7 @@ def test_scrub():
 
 def test_scrub_has_no_forget_gradient_at_the_teacher():
     method, logits = SCRUB(nn.Identity()), torch.tensor([T], requires_grad=True)
-    method.teach = lambda x: x.detach()
+    method.original_logits = lambda batch: batch.x.detach()
     method.loss(Batch(logits, torch.zeros(1).long(), None, None, "forget")).backward()
     assert logits.grad.abs().max() < 1e-6
 
@@ -142,7 +142,9 @@ def test_mirage_boundary():
 
 
 def test_ssd():
-    factor = SSD(nn.Identity()).factor(torch.tensor([2, 1, 0.5]), torch.full((3,), 0.1))
+    factor = SSD(nn.Identity(), alpha=10, dampening=1).factor(
+        torch.tensor([2, 1, 0.5]), torch.full((3,), 0.1)
+    )
     assert near(factor, [0.05, 1, 1])
 
 
@@ -164,7 +166,7 @@ def test_salun():
 
 
 def test_l1_sparse():
-    method = L1Sparse(linear([[1, -2]]), alpha=0.1)
+    method = L1Sparse(linear([[1, -2]]), alpha=0.1, epochs=10)
     assert near(method.penalty(0), 0.3)
     assert near(method.penalty(5), 0.15)
 

@@ -24,7 +24,7 @@ from .history import earlier_examinations, recipe_problem, remaining_copies
 from .lineage import describe
 from .per_record import person_rows, record_rows
 from .recipe import Recipe
-from .trainers import device_for
+from .trainers import device_for, exclusive, placement
 
 
 def audit(
@@ -66,9 +66,12 @@ def audit(
     if folder.finished:
         return read_json(folder.path / "report.json")
 
-    with folder.working():
+    with exclusive(folder, trainer):
         retrains = extra.references(recipe, dataset, references, trainer)
         shadows = extra.shadows(recipe, dataset, trainer) if references else []
+        if placement(trainer)[0] > 0:
+            # The other ranks were only there to train their share.
+            return {}
         networks = [retrain.network for retrain in retrains]
         exam = Examination(dataset, original, networks, shadows, device, diagnostics, margin)
         exam = replace(exam, layers=recipe.layers, head=recipe.head, cached=True)

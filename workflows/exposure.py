@@ -25,7 +25,10 @@ EXPOSED = 0.99
 
 @dataclass(frozen=True)
 class Exposure:
-    """Offline RMIA for every row, from six models that each leave out a third of the rows."""
+    """Offline LiRA for every row, from six models that each leave out a third of the rows.
+
+    RMIA would not do: it gives all the most exposed rows nearly the same score.
+    """
 
     data: DataModule
     trainer: dict[str, Any]
@@ -61,7 +64,7 @@ class Exposure:
 
     def of(self, network: nn.Module) -> tuple[np.ndarray, np.ndarray]:
         """Each training row's score, and the share of the non-members that it outscores."""
-        scores = attacks.rmia_log_ratio(self.margins(network, self.rows), self.out)
+        scores = self.margins(network, self.rows) - np.nanmean(self.out, 0)
         own, population = np.split(scores, [len(self.data.rows.train)])
         return own, attacks.share_beaten(own, population)
 

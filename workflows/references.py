@@ -1,5 +1,7 @@
 """Reference and shadow models. Each is trained once, and then comes from the cache."""
 
+from collections import defaultdict
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,24 +13,40 @@ from ..callbacks.shadows import SHADOWS, Shadow
 from ..datamodules import DataModule
 from ..datamodules.sampling import partition
 from ..lightning_modules import Classifier
+from ..lightning_modules.ensemble import Ensemble
 from ..networks.building import identity_of
+from ..networks.stacking import Stack, stack
 from ..store import cache
 from ..store.errors import InputError, RunError
 from ..store.files import read_json, read_tensors, snapshot, write_json, write_tensors
 from ..store.hashing import derive_seed, digest
 from .recipe import Recipe
-from .trainers import PLACEMENT_OPTIONS, fit, side_trainer
+from .trainers import PLACEMENT_OPTIONS, device_for, fit, placement, side_trainer
 
 # The MIA-defence paper fits its forest on this share of the shadow rows.
 FITTED = 0.8
+# Past this many weights, arithmetic is the whole cost of a step, and a stack gains nothing.
+STACKED_WEIGHTS = {"cpu": 10**6, "cuda": 2 * 10**7}
+MOST_MEMBERS = 16
 
 
 @dataclass(frozen=True)
 class Reference:
+    """`seconds` is its share of the training time, and `stacked` whether it was shared."""
+
     network: nn.Module
     seed: int
     seconds: float
+    stacked: bool
     path: Path
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    rows: np.ndarray
+    seed: int
+    network: nn.Module
+    key: object
 
 
 def references(
@@ -64,34 +82,90 @@ def shadows(
 def train_all(
     recipe: Recipe,
     data: DataModule,
-    jobs: list[tuple[np.ndarray, int]],
+    pairs: list[tuple[np.ndarray, int]],
     trainer: dict[str, Any],
     title: str,
 ) -> list[Reference]:
     """One model for each pair of training rows and seed."""
     options = {k: v for k, v in trainer.items() if k in PLACEMENT_OPTIONS} | recipe.trainer
+    jobs = []
+    for rows, seed in pairs:
+        network = recipe.new_network(data, seed)
+        learned = [recipe.model, recipe.trainer, recipe.freeze, seed, digest(rows)]
+        jobs.append(Job(rows, seed, network, [data.fingerprint, identity_of(network), *learned]))
+    rank, ranks = placement(options)
+    # Each rank starts on its own share, and then finds the others' done or waits for them.
+    for turn in range(ranks):
+        for group in _groups(jobs[(rank + turn) % ranks :: ranks], recipe, data, options):
+            with ExitStack() as locks:
+                for job in group:
+                    locks.enter_context(cache.lock("models", job.key))
+                if missing := [
+                    j for j in group if not cache.is_whole(cache.locate("models", j.key))
+                ]:
+                    numbers = ", ".join(str(jobs.index(job) + 1) for job in missing)
+                    _train(missing, recipe, data, options, f"{title} {numbers} of {len(jobs)}")
+    return [_load(job) for job in jobs]
+
+
+def _groups(
+    jobs: list[Job], recipe: Recipe, data: DataModule, options: dict[str, Any]
+) -> list[list[Job]]:
+    """Jobs that can share a stack go together."""
+    if not jobs or _stack(jobs[:2], recipe, data, options) is None:
+        return [[job] for job in jobs]
+    by_size = defaultdict(list)
+    for job in jobs:
+        by_size[len(job.rows)].append(job)
     return [
-        _fetch(recipe, data.training_on(rows), seed, options, f"{title} {number}/{len(jobs)}")
-        for number, (rows, seed) in enumerate(jobs, 1)
+        g[at : at + MOST_MEMBERS] for g in by_size.values() for at in range(0, len(g), MOST_MEMBERS)
     ]
 
 
-def _fetch(
-    recipe: Recipe, data: DataModule, seed: int, options: dict[str, Any], title: str
-) -> Reference:
-    network = recipe.new_network(data, seed)
+def _stack(
+    jobs: list[Job], recipe: Recipe, data: DataModule, options: dict[str, Any]
+) -> Stack | None:
+    weights = sum(weight.numel() for weight in jobs[0].network.parameters())
+    # Clipping, for one, would couple the members.
+    plain = not recipe.trainer and recipe.model.get("clip_norm") is None
+    if (
+        not plain
+        or weights > STACKED_WEIGHTS.get(device_for(options).type, 0)
+        or len(jobs[0].rows) < 4
+    ):
+        return None
+    return stack([job.network for job in jobs], data.inputs(jobs[0].rows[:4]))
 
-    def build(folder: Path) -> str:
-        module = Classifier(network, seed=seed, **recipe.model)
-        fit(side_trainer(options, title), module, data)
-        if module.diverged:
-            raise RunError(f"{title} diverged, so the training recipe is unstable. Lower its rate.")
-        write_tensors(folder / "weights.pt", snapshot(network.state_dict()))
-        write_json(folder / "cost.json", {"seconds": module.kept["seconds"]})
-        return data.records.fingerprint
 
-    learned = [recipe.model, recipe.trainer, seed, digest(data.rows.train)]
-    folder = cache.fetch("models", [data.fingerprint, identity_of(network), *learned], build)
-    network.load_state_dict(read_tensors(folder / "weights.pt"))
-    seconds = read_json(folder / "cost.json")["seconds"]
-    return Reference(network.eval(), seed, seconds, folder / "weights.pt")
+def _train(
+    jobs: list[Job], recipe: Recipe, data: DataModule, options: dict[str, Any], title: str
+) -> None:
+    stacked = _stack(jobs, recipe, data, options)
+    if stacked is None and len(jobs) > 1:
+        for job in jobs:
+            _train([job], recipe, data, options, title)
+        return
+    if stacked is None:
+        module = Classifier(jobs[0].network, seed=jobs[0].seed, **recipe.model)
+    else:
+        module = Ensemble(stacked, jobs=[(j.rows, j.seed) for j in jobs], seed=0, **recipe.model)
+    fit(side_trainer(options, title), module, data.training_on(jobs[0].rows))
+    if module.diverged:
+        raise RunError(f"{title} diverged, so the training recipe is unstable. Lower its rate.")
+    cost = {"seconds": module.kept["seconds"] / len(jobs), "stacked": len(jobs) > 1}
+    for k, job in enumerate(jobs):
+        state = job.network.state_dict() if stacked is None else stacked.member_state(k)
+
+        def store(folder: Path, state: dict = state) -> str:
+            write_tensors(folder / "weights.pt", snapshot(state))
+            write_json(folder / "cost.json", cost)
+            return data.records.fingerprint
+
+        cache.fetch("models", job.key, store)
+
+
+def _load(job: Job) -> Reference:
+    folder = cache.locate("models", job.key)
+    job.network.load_state_dict(read_tensors(folder / "weights.pt"))
+    cost = read_json(folder / "cost.json")
+    return Reference(job.network.eval(), job.seed, **cost, path=folder / "weights.pt")

@@ -3,8 +3,8 @@
 import copy
 import logging
 import warnings
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, get_type_hints
 
 import torch
@@ -20,7 +20,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from ..callbacks.progress import EpochBar
 from ..callbacks.recording import Resumable
 from ..datamodules import DataModule
-from ..lightning_modules import Learner
+from ..lightning_modules import Classifier, Learner
 from ..store.errors import InputError
 from ..store.run import Run
 
@@ -72,9 +72,17 @@ def run_trainer(
     return _trainer(options, EpochBar(title))
 
 
-def exclusive(run: Run, options: dict[str, Any]) -> AbstractContextManager[None]:
-    """Rank 0 keeps other commands out of the folder while it works."""
-    return run.working() if placement(options)[0] == 0 else nullcontext()
+@contextmanager
+def exclusive(run: Run, options: dict[str, Any]) -> Iterator[None]:
+    """Rank 0 keeps other commands out of the folder, and starts the other ranks.
+
+    Lightning would start them only at `fit`, too late to share the training of references.
+    """
+    trainer = _planned(options)
+    with run.working() if placement(options)[0] == 0 else nullcontext():
+        if trainer.world_size > 1 and trainer.strategy.launcher is not None:
+            trainer.strategy.launcher.launch(lambda: None, trainer=trainer)
+        yield
 
 
 def placement(options: dict[str, Any]) -> tuple[int, int]:
@@ -121,6 +129,8 @@ def device_for(options: dict[str, Any]) -> torch.device:
 def fit(trainer: Trainer, module: Learner, data: DataModule, run: Run | None = None) -> None:
     """Fit, from the run's checkpoint if it has one."""
     checkpoint = run.checkpoint if run and run.checkpoint.exists() else None
+    if isinstance(module, Classifier):
+        module.work_in_bursts(trainer)
     with warnings.catch_warnings():
         # Lightning's advice on loaders, epochs and logging intervals does not apply to these runs.
         warnings.simplefilter("ignore", PossibleUserWarning)

@@ -170,13 +170,15 @@ def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, A
 def _cost(
     seconds: float, retrains: list[extra.Reference], parent: Trained, data: DataModule
 ) -> dict[str, Any]:
-    """The method's own time, without audits. Without references, a retrain's is estimated."""
+    """The method's own time, without audits. A lone retrain's is estimated if none was run."""
     before = parent.run.manifest
-    if retrains:
-        retrain = float(np.mean([reference.seconds for reference in retrains]))
-    elif known := before["cost"].get("retrain_seconds" if before["requests"] else "seconds"):
+    known = before["cost"].get("retrain_seconds" if before["requests"] else "seconds")
+    timed = bool(retrains) and not any(reference.stacked for reference in retrains)
+    if known and not timed:
         retrain = known * len(data.rows.retain) / len(data.rows.train)
+    elif retrains:
+        retrain = float(np.mean([reference.seconds for reference in retrains]))
     else:
         return {"seconds": seconds}
-    shares = {"share_of_retrain": seconds / retrain, "estimated": not retrains} if retrain else {}
+    shares = {"share_of_retrain": seconds / retrain, "estimated": not timed} if retrain else {}
     return {"seconds": seconds, "retrain_seconds": retrain, **shares}

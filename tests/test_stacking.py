@@ -1,0 +1,98 @@
+import copy
+
+import pytest
+import torch
+from helpers import METHODS, NETWORKS, REQUESTS, fit, same, state, trained
+from torch import nn
+from torch.nn import functional as F
+
+from vestige.datamodules import Digits
+from vestige.lightning_modules import Classifier, GradientUnlearner
+from vestige.networks.stacking import stack
+from vestige.workflows import trainers
+from vestige.workflows.recipe import Recipe
+from vestige.workflows.references import train_all
+
+DATA = Digits(train_rows=401)
+CPU = {"accelerator": "cpu"}
+
+
+class Mine(nn.Module):
+    def __init__(self, quirk=""):
+        super().__init__()
+        self.a, self.b, self.out = nn.Linear(64, 16), nn.Linear(16, 16), nn.Linear(16, 10, False)
+        self.norm, self.quirk = nn.LayerNorm(16), quirk
+        if quirk == "tied":
+            self.c = self.b
+        if quirk == "bare weight":
+            self.gain = nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        x = torch.tanh(self.a(x.view(len(x), -1)))
+        x = x + self.b(self.norm(x))
+        if self.quirk == "functional dropout":
+            x = F.dropout(x, 0.5, self.training)
+        if self.quirk == "batch mean":
+            x = x - x.mean(0)
+        if self.quirk == "reads a weight":
+            return F.linear(x, self.out.weight)
+        return self.out(x)
+
+
+@pytest.mark.parametrize(
+    ("network", "options", "model", "stacks"),
+    [
+        ("vestige.networks.MLP", {"hidden": [32, 16]}, {"weight_decay": 0.01}, True),
+        ("vestige.networks.MLP", {"dropout": [0.3, 0.2]}, {"optimizer": "sgd", "lr": 0.05}, True),
+        ("vestige.networks.MLP", {"batch_norm": True}, {"optimizer": "sgd", "lr": 0.01}, True),
+        (f"{__name__}.Mine", {}, {"optimizer": "adamw", "schedule": "cosine"}, True),
+        (f"{__name__}.Mine", {}, {"clip_norm": 0.1}, False),
+        ("vestige.networks.SmallCNN", {}, {"optimizer": "sgd"}, False),
+    ],
+)
+def test_a_member_equals_the_same_model_trained_alone(network, options, model, stacks):
+    recipe = Recipe({}, {"class_path": network, "init_args": options}, {"epochs": 3, **model}, 0)
+    jobs = [(DATA.rows.train[k : k + 321], 10 + k) for k in range(3)]
+    members = train_all(recipe, DATA, jobs, CPU, "")
+    for member, (rows, seed) in zip(members, jobs, strict=True):
+        alone = Classifier(recipe.new_network(DATA, seed), seed=seed, **recipe.model)
+        before = state(alone.network)
+        fit(alone, DATA.training_on(rows))
+        assert member.stacked == stacks
+        assert same(state(member.network), state(alone.network), 2e-5)
+        assert not same(state(member.network), before, 5e-4)
+
+
+@pytest.mark.parametrize(
+    "quirk", ["tied", "bare weight", "functional dropout", "batch mean", "reads a weight"]
+)
+def test_a_network_that_would_change_is_not_stacked(quirk):
+    x = DATA.inputs(DATA.rows.train[:4])
+    assert stack([Mine(), Mine()], x) is not None
+    assert stack([Mine(quirk), Mine(quirk)], x) is None
+
+
+@pytest.mark.parametrize("name", [n for n in METHODS if issubclass(METHODS[n], GradientUnlearner)])
+def test_bursts_give_the_weights_of_single_steps(name):
+    network, data = trained("cnn", DATA, epochs=1), DATA.forgetting(**REQUESTS["classes"])
+    options = {
+        "seed": 0,
+        "epochs": 2,
+        "batch_size": 5,
+        **{"UNSIR": {"noise_rows": 2}}.get(name, {}),
+    }
+    single, burst = (METHODS[name](copy.deepcopy(network), **options) for _ in range(2))
+    fit(single, data)
+    trainers.fit(trainers.side_trainer(CPU, ""), burst, data)
+    assert not burst.automatic_optimization
+    assert same(state(single.network), state(burst.network))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_replayed_graph_gives_the_weights_of_single_steps():
+    network = NETWORKS["mlp"]()
+    options = {"seed": 0, "epochs": 3, "optimizer": "sgd", "lr": 0.05, "schedule": "cosine"}
+    single, burst = (Classifier(copy.deepcopy(network), **options) for _ in range(2))
+    fit(single, DATA, accelerator="cuda")
+    trainers.fit(trainers.side_trainer({"accelerator": "cuda"}, ""), burst, DATA)
+    assert same(state(single.network), state(burst.network), 1e-5)
