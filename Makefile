@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint format
+.PHONY: install demo test lint format bench
 
 install: $(INSTALLED)
 
@@ -12,7 +12,13 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/python examples/demo.py
+	$(BIN)/vestige study --config quickstart --out runs/quickstart
+
+# DATA names a folder with the real datasets. Without it, generated data stands in.
+bench: $(INSTALLED)
+	test -d .venv-rivals || $(BIN)/python -m pip install --quiet --no-deps --target .venv-rivals \
+		adversarial-robustness-toolbox torchunlearn
+	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data $(DATA)) $(CASES)
 
 # mypy needs a folder that has the package's name.
 lint: $(INSTALLED)

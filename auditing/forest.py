@@ -24,7 +24,8 @@ class ForestAttack:
         """Fit on shadow models' logits for rows that they did and did not train on."""
         if min(len(member_logits), len(other_logits)) == 0:
             raise Undefined("the attack has no members or no non-members to learn from")
-        x = _features(np.concatenate([member_logits, other_logits]))
+        # Trees read one feature of many rows at a time.
+        x = np.asfortranarray(_features(np.concatenate([member_logits, other_logits])))
         y = np.repeat([1, 0], [len(member_logits), len(other_logits)])
         forest = RandomForestClassifier(TREES, random_state=seed, n_jobs=-1).fit(x, y)
         return cls([tree.tree_ for tree in forest.estimators_])

@@ -58,11 +58,14 @@ class Diagnostics:
         mlp_probe: Also run the non-linear probe, at the main layer.
         folds: Cross-validation folds of a probe; 1 is the paper's single 70/30 split.
         centred_cka: False gives the paper's uncentred CKA.
+        against_retained: For records, probe forgotten rows against retained ones, as the paper's
+            table 3 does, and not against unseen ones. That is at chance even for the original.
     """
 
     mlp_probe: bool = False
     folds: int = 5
     centred_cka: bool = True
+    against_retained: bool = False
 
     def scores(self, panel: Panel, outputs: Outputs, layer: str, probe: Probe) -> np.ndarray:
         starts, target = outputs.warm_starts.setdefault(layer, {}), panel.probe_target

@@ -25,8 +25,10 @@ SUPPLIED = {"network", "seed", "fresh", "head"}
 class Command(LightningCLI):
     """Parses, and leaves the building to the workflows. `options` holds the plain result."""
 
+    config_folder = ""
+
     def __init__(self, verb: str, args: list[str]) -> None:
-        self.args = _expand(args)
+        self.args = _expand(args, self.config_folder)
         logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
         super().__init__(
             run=False,
@@ -67,7 +69,7 @@ class Command(LightningCLI):
 
     def instantiate_classes(self) -> None:
         self.options = self._plain(self.config)
-        self.options["seed"] = int(self.config.seed_everything)
+        self.options["seed"] = int(self.config.get("seed_everything", 0))
         # Only what differs from the defaults, so that a run outlives changes to Lightning's.
         defaults = self._plain(self.parser.get_defaults())["trainer"]
         trainer = self.options["trainer"]
@@ -82,7 +84,7 @@ class Command(LightningCLI):
         return yaml.safe_load(self.parser.dump(config, skip_unset=False, skip_validation=True))
 
 
-def _expand(args: list[str]) -> list[str]:
+def _expand(args: list[str], config_folder: str) -> list[str]:
     """Replace the names of shipped configs and networks by their full forms."""
     joined = ("--config=", "--network=", "--network.help=")
     args = [
@@ -93,7 +95,7 @@ def _expand(args: list[str]) -> list[str]:
     args = [sizes.sub("--network.dict_kwargs.", arg) for arg in args]
     for at, (option, value) in enumerate(list(pairwise(args)), 1):
         if option in ("--config", "-c"):
-            args[at] = str(configs.find(value))
+            args[at] = str(configs.find(value, config_folder))
         elif option in ("--network", "--network.help") and value in networks.__all__:
             args[at] = f"{networks.__name__}.{value}"
     return args

@@ -13,6 +13,7 @@ VERBS = {
     "adopt": "Take over a model that you trained yourself",
     "unlearn": "Remove classes or records from a model, with an audit after every epoch",
     "audit": "Test unlearned models against the original and against retraining",
+    "study": "Run a grid of data, methods, requests and seeds, and rank the methods",
     "cache": "List or remove cached data, reference models and outputs",
 }
 USAGE = "\n".join(

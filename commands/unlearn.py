@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning.pytorch.cli import LightningArgumentParser
 
@@ -47,6 +47,12 @@ class Unlearn(Command):
             help="Stop at the retrain's level. By default, only methods with an unbounded loss do.",
         )
         parser.add_class_arguments(StopWhenForgotten, "stopping")
+        parser.add_argument(
+            "--curves",
+            type=Literal["all", "membership", "accuracy"],
+            default="all",
+            help="What to audit after every epoch.",
+        )
         self.add_tuning_arguments(parser, "the method's main options and the stopping epoch")
         add_audit_arguments(parser)
 
@@ -73,7 +79,16 @@ def run(args: list[str]) -> int:
         diagnostics=Diagnostics(**options["diagnostics"]),
         **{
             name: options[name]
-            for name in ("references", "stop", "stopping", "tune", "trials", "trainer", "seed")
+            for name in (
+                "references",
+                "stop",
+                "stopping",
+                "tune",
+                "trials",
+                "curves",
+                "trainer",
+                "seed",
+            )
         },
     )
     manifest = result.manifest

@@ -11,10 +11,11 @@ def names() -> list[str]:
     return sorted(p.relative_to(FOLDER).with_suffix("").as_posix() for p in FOLDER.rglob("*.yaml"))
 
 
-def find(name: str) -> Path:
-    """A config file, or else the shipped config of that name."""
+def find(name: str, folder: str = "") -> Path:
+    """A config file, or else the shipped config of that name in `folder`."""
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
-    if name in names():
-        return FOLDER / f"{name}.yaml"
-    raise InputError(f"{name} is neither a file nor a shipped config: {', '.join(names())}.")
+    if folder + name in names():
+        return FOLDER / f"{folder}{name}.yaml"
+    shipped = [n.removeprefix(folder) for n in names() if n.startswith("studies/") == bool(folder)]
+    raise InputError(f"{name} is neither a file nor a shipped config: {', '.join(shipped)}.")

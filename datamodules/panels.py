@@ -21,7 +21,7 @@ GALLERY_SHARE = 0.02
 GALLERY_PER_CLASS = (20, 200)
 
 
-def panel_of(data: DataModule, part: Part) -> Panel:
+def panel_of(data: DataModule, part: Part, against_retained: bool = False) -> Panel:
     """The monitor rows may choose an epoch or a setting. The audit rows only ever judge."""
     records, rows = data.records, data.rows
     limits = dict(LIMITS[part])
@@ -42,7 +42,9 @@ def panel_of(data: DataModule, part: Part) -> Panel:
     if rows.classes:
         probed = sets["unseen"][:PROBED_CLASS_ROWS]
     else:
-        probed = _matched(records.y, sets["forget"], sets["unseen"])
+        probed = _matched(
+            records.y, sets["forget"], sets["retain" if against_retained else "unseen"]
+        )
     rest = shuffled(records, np.setdiff1d(np.concatenate(list(sets.values())), probed), "panel")
     order = np.concatenate([probed, rest])
     position = np.zeros(len(records), np.int64)

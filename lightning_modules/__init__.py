@@ -25,6 +25,7 @@ from .mirage import (
 from .neg_grad import NegGrad
 from .neg_grad_plus import NegGradPlus
 from .one_shot import OneShotUnlearner
+from .regrow import Regrow
 from .retrain import Retrain
 from .salun import SalUn
 from .scrub import SCRUB
@@ -64,6 +65,7 @@ __all__ = [
     "NegGrad",
     "NegGradPlus",
     "OneShotUnlearner",
+    "Regrow",
     "Retrain",
     "SVDProjection",
     "SalUn",

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from lightning.pytorch import Trainer
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..datamodules import Batch, DataModule, Pass, Rows
@@ -76,8 +76,11 @@ class Classifier(Learner):
             self.epochs = limit or 0
         super().setup(stage)
 
+    def optimised(self) -> list[nn.Parameter]:
+        return [p for p in self.parameters() if p.requires_grad]
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        parameters = [p for p in self.parameters() if p.requires_grad]
+        parameters = self.optimised()
         # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
         fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
         options: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": fused}

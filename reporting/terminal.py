@@ -115,6 +115,29 @@ def print_report(report: dict[str, Any]) -> None:
         say(twins_warning(report["twins"]))
 
 
+def print_study(summary: dict[str, Any]) -> None:
+    from .study import cells, heading
+
+    for comparison in summary["tables"]:
+        header, *rows = cells(comparison)
+        result = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for at, title in enumerate(header):
+            result.add_column(
+                title.replace(" ", "\n", 1),
+                justify="left" if at in (1, len(header) - 1) else "right",
+            )
+        for row in rows:
+            result.add_row(*(cell.partition(" ± ")[0] for cell in row))
+        say(heading(comparison), result)
+        fooled = [r["name"] for r in comparison["rows"] if "illusion" in r["regimes"] and r["rank"]]
+        if fooled and comparison["kind"] == "classes":
+            say(
+                f"The forgetting illusion (no class accuracy, yet an LPR gap): {', '.join(fooled)}."
+            )
+    if summary["pending"]:
+        say(f"{summary['pending']} parts have yet to run. The last shard completes the report.")
+
+
 def _print_tuning(tuning: dict[str, Any] | None) -> None:
     if tuning:
         chosen = ", ".join(f"{name} {value:.3g}" for name, value in tuning["options"].items())

@@ -37,7 +37,7 @@ class Run:
             problem = f"has no {MANIFEST}" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}. Give the --out folder of an earlier command.")
         run = cls(path, _read_manifest(path))
-        if run.manifest["command"] == "audit":
+        if run.manifest["command"] in ("audit", "study"):
             raise InputError(f"{path} holds a report, not a model. Give a model's run folder.")
         if not run.finished:
             raise InputError(f"{path} is unfinished. Repeat the command that started it.")

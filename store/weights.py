@@ -1,7 +1,7 @@
 """Read other people's checkpoints without running any code from them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import torch
@@ -62,15 +62,26 @@ def read_pretrained(source: str) -> State:
 def without_prefix(state: State, wanted: Mapping[str, torch.Tensor]) -> State:
     """The entries below whichever prefix, such as `module.`, fits the network's names best."""
     state = {name.replace("_orig_mod.", ""): value for name, value in state.items()}
-    prefixes = {""} | {name[: dot.end()] for name in state for dot in re.finditer(r"\.", name)}
-    matches = {prefix: sum(prefix + name in state for name in wanted) for prefix in prefixes}
-    most = max(matches.values())
-    best = sorted(prefix for prefix in prefixes if matches[prefix] == most) if most else [""]
+    best = _best_prefixes(state, wanted)
     if len(best) > 1:
         best = [prefix for prefix in best if USUAL_PREFIX.fullmatch(prefix)] or best
     if len(best) > 1:
         raise InputError(f"The checkpoint holds several models, under {listing(best)}. Save one.")
     return {k.removeprefix(best[0]): value for k, value in state.items() if k.startswith(best[0])}
+
+
+def fitting_part(state: State, wanted: Mapping[str, torch.Tensor]) -> State:
+    """What of `state` fits the network, or one part of it such as `backbone.`, under its names."""
+    state = without_prefix(state, wanted)
+    placed = {prefix + k: v for prefix in _best_prefixes(wanted, state) for k, v in state.items()}
+    return {k: v for k, v in placed.items() if k in wanted and v.shape == wanted[k].shape}
+
+
+def _best_prefixes(long: Collection[str], short: Collection[str]) -> list[str]:
+    prefixes = {""} | {name[: dot.end()] for name in long for dot in re.finditer(r"\.", name)}
+    matches = {prefix: sum(prefix + name in long for name in short) for prefix in prefixes}
+    most = max(matches.values())
+    return sorted(prefix for prefix in prefixes if matches[prefix] == most) if most else [""]
 
 
 def misfits(state: State, wanted: Mapping[str, torch.Tensor]) -> list[str]:

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 
 from vestige.datamodules import DataModule, InMemory
 from vestige.store import cache
+from vestige.store.weights import fitting_part
 from vestige.workflows.lineage import Trained
 
 NETWORK = "--network user_project.Net --network.inputs 30"
@@ -207,6 +208,12 @@ def test_retrains_start_from_the_pretrained_weights(project, tmp_path, refused):
     assert torch.equal(weights(tmp_path / "b")["first.weight"], start["first.weight"])
     trained = "--pretrained", project / "model.pt"
     assert "already holds" in refused(*adopting(project, tmp_path / "c"), *trained)
+
+
+def test_pretrained_weights_find_their_place_in_a_wrapper():
+    backbone = state(user_project.Net(30))
+    wanted = prefixed(backbone, "backbone.") | {"head.weight": torch.zeros(2)}
+    assert fitting_part(backbone, wanted).keys() == wanted.keys() - {"head.weight"}
 
 
 @pytest.mark.parametrize(

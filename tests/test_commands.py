@@ -177,7 +177,8 @@ def test_audits_refuse_runs_that_do_not_belong_together(original, scrub, tmp_pat
 @pytest.mark.parametrize("name", configs.names())
 def test_every_shipped_config_parses(name, capsys):
     config = yaml.safe_load(configs.find(name).read_text())
+    verb = "study" if "requests" in config else "train" if "network" in config else "unlearn"
     with pytest.raises(SystemExit) as exit_:
-        vestige("train" if "network" in config else "unlearn", "--config", name, "--print_config")
+        vestige(verb, "--config", name.removeprefix("studies/"), "--print_config")
     assert exit_.value.code == 0
     assert yaml.safe_load(capsys.readouterr().out).keys() >= config.keys()

@@ -131,7 +131,7 @@ def test_every_option_has_an_effect(name, field):
 
 
 @pytest.mark.parametrize(
-    "name", ["Retrain", "FineTune", "Fisher", "UNSIR", "L1Sparse", "LastLayers", "COLA"]
+    "name", ["Retrain", "FineTune", "Fisher", "UNSIR", "L1Sparse", "LastLayers", "COLA", "Regrow"]
 )
 def test_the_forget_set_is_never_read(name):
     data = request_for(name)

@@ -62,7 +62,7 @@ class Examination:
 
     @cached_property
     def panel(self) -> Panel:
-        return panel_of(self.data, "audit")
+        return panel_of(self.data, "audit", self.diagnostics.against_retained)
 
     @cached_property
     def taps(self) -> Taps:

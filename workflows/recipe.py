@@ -13,7 +13,7 @@ from ..networks.building import build, prefer_channels_last
 from ..store.errors import InputError, listing
 from ..store.hashing import derive_seed, weights_digest
 from ..store.settings import Spec
-from ..store.weights import State, locate_pretrained, read_pretrained, without_prefix
+from ..store.weights import State, fitting_part, locate_pretrained, read_pretrained
 from .trainers import RECIPE_OPTIONS
 
 
@@ -73,8 +73,7 @@ class Recipe:
         network = self._bare(data, seed)
         if self.pretrained:
             own = network.state_dict()
-            start = without_prefix(self._start, own)
-            fitting = {k: v for k, v in start.items() if k in own and v.shape == own[k].shape}
+            fitting = fitting_part(self._start, own)
             if len(fitting) < len(own) / 2:
                 raise InputError(
                     f"Only {len(fitting)} of the network's {len(own)} tensors are in "

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -34,6 +34,7 @@ def unlearn(
     stopping: dict[str, Any] | None = None,
     tune: bool = False,
     trials: int = 20,
+    curves: Literal["all", "membership", "accuracy"] = "all",
     diagnostics: Diagnostics | None = None,
     trainer: dict[str, Any] | None = None,
     seed: int = 0,
@@ -73,7 +74,7 @@ def unlearn(
 
     config = {"seed_everything": seed, "model": method.spec(), "forget": forget.options()}
     config |= {"references": references, "stop": stop, "stopping": stopping or {}}
-    config |= {"tune": tune, "trials": trials, "diagnostics": asdict(diagnostics)}
+    config |= {"tune": tune, "trials": trials, "curves": curves, "diagnostics": asdict(diagnostics)}
     identity = [config, lasting, parent.run.manifest["weights"], describe(data)]
     rankings: dict[str, list[dict[str, Any]]] = {}
     if unranked:
@@ -107,12 +108,12 @@ def unlearn(
             tuning = tune_method(build, data, membership, trainer, trials, run.manifest["identity"])
             method = build(tuning["options"])
         history = History(run.path / "metrics.csv")
-        callbacks: list[EpochAudit] = [
-            membership(),
-            RepresentationAudit(layers=recipe.layers, diagnostics=diagnostics),
-            history,
-            *([stopper] if stopper else []),
-        ]
+        history.references, history.cache = [retrain.network for retrain in retrains], True
+        callbacks: list[EpochAudit] = [history, *([stopper] if stopper else [])]
+        if curves != "accuracy":
+            callbacks.append(membership())
+        if curves == "all":
+            callbacks.append(RepresentationAudit(layers=recipe.layers, diagnostics=diagnostics))
         lightning = run_trainer(trainer, run, type(method).__name__, callbacks)
         fit(lightning, method, data, run)
         if lightning.is_global_zero:

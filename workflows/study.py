@@ -1,0 +1,178 @@
+"""Run a grid of unlearning runs and audits, and rank the methods."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ..auditing.metrics import Diagnostics
+from ..callbacks.shadows import SHADOWS
+from ..datamodules import DataModule
+from ..lightning_modules import Retrain, Unlearner
+from ..store.errors import InputError, RunError
+from ..store.files import read_json, write_json
+from ..store.run import LOCK, Run
+from ..store.settings import class_path, import_class, instantiate, plain
+from .audit import audit
+from .grid import Grid, Source, method_of
+from .lineage import Trained
+from .train import train
+from .trainers import placement
+from .unlearn import unlearn
+
+OUTCOME = "outcome.json"
+
+
+def plan(grid: Grid) -> dict[str, int]:
+    """How many models of each kind the study trains. Bad methods and requests are refused."""
+    grid, counts = (
+        grid.scaled(),
+        dict.fromkeys(("originals", "references", "shadows", "unlearning runs"), 0),
+    )
+    sources = grid.sources()
+    for source in sources:
+        # An existing run shares its references among the seeds, except for a drawn fraction.
+        first = source.config is not None or source is sources[0]
+        if source.config is not None:
+            counts["originals"] += 1
+            pool = instantiate(source.config["data"], DataModule).shadow_fraction
+            counts["shadows"] += SHADOWS * bool(pool and grid.references)
+        for name in grid.requests:
+            request = grid.request(name, source.seed)
+            counts["references"] += grid.references * (first or request.fraction is not None)
+            counts["unlearning runs"] += len(_serving(source, request.kind))
+    return counts | {"same-budget retrains, at most": counts["unlearning runs"]}
+
+
+def study(
+    grid: Grid,
+    out: Path | str,
+    *,
+    shard: tuple[int, int] = (0, 1),
+    diagnostics: Diagnostics | None = None,
+    trainer: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Run this shard's part, and summarise all that is finished, as `study.json` holds it."""
+    from ..reporting.study import summarise
+
+    plan(grid)
+    grid, trainer, diagnostics = grid.scaled(), trainer or {}, diagnostics or Diagnostics()
+    if placement(trainer)[1] > 1:
+        raise InputError("A study uses one device. Give each device a --shard instead.")
+    parent = Trained.open(grid.original) if grid.original else None
+    config = plain(asdict(grid)) | {"diagnostics": asdict(diagnostics)}
+    identity = [config | {"roots": None}, parent and parent.run.manifest["weights"]]
+    folder = Run.claim(out, identity, config | {"trainer": trainer}, command="study")
+    sources = grid.sources()
+    for source in sources[shard[0] :: shard[1]]:
+        for name in grid.requests:
+            Cells(grid, source, name, folder.path, diagnostics, trainer, parent).run()
+
+    with FileLock(folder.path / LOCK):
+        outcomes = [
+            folder.path / s.folder / name / OUTCOME for s in sources for name in grid.requests
+        ]
+        finished = [read_json(path) for path in outcomes if path.exists()]
+        summary = summarise(folder.path, grid.title, finished, len(outcomes) - len(finished))
+        folder.update(status="running" if summary["pending"] else "done")
+    return summary
+
+
+@dataclass
+class Cells:
+    """All the methods on one request of one original. They share its references and its audit."""
+
+    grid: Grid
+    source: Source
+    request: str
+    root: Path
+    diagnostics: Diagnostics
+    trainer: dict[str, Any]
+    parent: Trained | None
+
+    def run(self) -> None:
+        folder = self.root / self.source.folder / self.request
+        if (folder / OUTCOME).exists() and not read_json(folder / OUTCOME)["failures"]:
+            return
+        print(f"{self.source.name}, seed {self.source.seed}, {self.request}", file=sys.stderr)
+        self.failures: dict[str, str] = {}
+        runs: dict[str, Run] = {}
+        budgets: dict[str, str] = {}
+        outcome: dict[str, Any] = {"report": None}
+        with self._surviving("all"):
+            self.parent = self.parent or self._original()
+            kind = self.grid.request(self.request, 0).kind
+            for name, (spec, options) in _serving(self.source, kind).items():
+                with self._surviving(name):
+                    runs[name] = self._unlearn(spec, folder / name, **options)
+                    if runs[name].manifest["status"] == "diverged":
+                        raise RunError(runs[name].manifest["stop_reason"])
+                    if spec["class_path"] != class_path(Retrain):
+                        epochs = self._budget(runs[name])
+                        budgets[name] = label = f"Retrain, {epochs} epoch{'s' * (epochs > 1)}"
+                        spec = {
+                            "class_path": class_path(Retrain),
+                            "init_args": {"epochs": epochs, "stop_after": None},
+                        }
+                        runs[label] = runs.get(label) or self._unlearn(
+                            spec, folder / label, curves="accuracy"
+                        )
+            page = self.grid.pages and self.source.seed == self.grid.seeds[0]
+            # A method that failed last time and ran now makes this another audit.
+            out = folder / (f"audit-of-{len(runs)}" if self.failures else "audit")
+            options = {"references": self.grid.references, "html": page, **self._shared()}
+            audit([run.path for run in runs.values()], out, **options)
+            outcome["report"] = str((out / "report.json").relative_to(self.root))
+        about = {"original": self.source.name, "request": self.request, "seed": self.source.seed}
+        write_json(
+            folder / OUTCOME, about | outcome | {"budgets": budgets, "failures": self.failures}
+        )
+
+    def _original(self) -> Trained:
+        config = dict(self.source.config or {})
+        data, network = instantiate(config.pop("data"), DataModule), config.pop("network")
+        config["trainer"] = config.get("trainer", {}) | self.trainer
+        config.pop("seed_everything", None)
+        out = self.root / self.source.folder / "original"
+        train(data, network, out, seed=self.source.seed, **config)
+        return Trained.open(out, data.settings())
+
+    def _unlearn(self, spec: dict[str, Any], out: Path, **options: Any) -> Run:
+        assert self.parent is not None
+        request = self.grid.request(self.request, self.source.seed)
+        options = {"curves": self.grid.curves, "references": self.grid.references, **options}
+        return unlearn(
+            self.parent, spec, request, out, seed=self.source.seed, **options, **self._shared()
+        )
+
+    def _budget(self, run: Run) -> int:
+        """The whole epochs of retraining nearest to what the run cost."""
+        model = run.manifest["recipe"]["model"]
+        full = model["stop_after"] or model["epochs"]
+        return min(max(round(run.manifest["cost"].get("share_of_retrain", 1) * full), 1), full)
+
+    def _shared(self) -> dict[str, Any]:
+        return {"diagnostics": self.diagnostics, "trainer": self.trainer}
+
+    @contextmanager
+    def _surviving(self, name: str) -> Iterator[None]:
+        """One cell's failure, running out of memory included, must not cost the others."""
+        try:
+            yield
+        except (ValueError, RuntimeError) as error:
+            self.failures[name] = str(error)
+            print(f"  {name} failed: {error}", file=sys.stderr)
+
+
+def _serving(source: Source, kind: str) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
+    """The methods that take this kind of request."""
+    methods = {name: method_of(name, options) for name, options in source.methods.items()}
+    return {
+        n: m
+        for n, m in methods.items()
+        if kind in import_class(m[0]["class_path"], Unlearner).kinds
+    }
