@@ -15,7 +15,10 @@ class NegGrad(ForgetSetUnlearner):
     lr: float = 2e-06
 
     presets = {"records": {"lr": 0.0001}}
-    unbounded = True
+
+    @property
+    def unbounded(self) -> bool:
+        return True
 
     def loss(self, batch: Batch) -> Tensor:
         return -F.cross_entropy(self(batch.x), batch.y)

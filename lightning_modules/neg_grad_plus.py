@@ -23,8 +23,11 @@ class NegGradPlus(GradientUnlearner):
     beta: float = 0.99
 
     presets = {"records": {"lr": 0.04, "beta": 0.62, "batch_size": 64}}
-    unbounded = True
     search = {"lr": (1e-5, 0.3), "beta": (0.5, 0.9999)}
+
+    @property
+    def unbounded(self) -> bool:
+        return True
 
     def check(self) -> None:
         super().check()

@@ -38,7 +38,11 @@ class SCRUB(GradientUnlearner):
     temperature: float = 4.0
     rewind: bool = False
 
-    presets = {"records": {"epochs": 3, "forget_epochs": 2, "lr": 0.01}}
+    presets = {"records": {"epochs": 30, "forget_epochs": 30, "forget_batch_size": 64, "lr": 0.001}}
+
+    @property
+    def unbounded(self) -> bool:
+        return self.forget_epochs >= self.epochs and not self.rewind
 
     def check(self) -> None:
         super().check()

@@ -34,8 +34,6 @@ class Unlearner(Learner):
     kinds: ClassVar[tuple[str, ...]] = ("classes", "records")
     # Defaults that depend on the kind of request.
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
-    # An unbounded objective needs `StopWhenForgotten`, which commands then add.
-    unbounded: ClassVar[bool] = False
     # What `--tune` searches, on a log scale.
     search: ClassVar[dict[str, tuple[float, float]]] = {"lr": (1e-6, 0.3)}
     needs_head: ClassVar[bool] = False
@@ -45,6 +43,11 @@ class Unlearner(Learner):
     def defaults(cls, kind: str, recipe: dict[str, Any]) -> dict[str, Any]:
         """Options for this kind of request, given the recipe that trained the model."""
         return cls.presets.get(kind, {})
+
+    @property
+    def unbounded(self) -> bool:
+        """An ascent without end needs `StopWhenForgotten`, which commands then add."""
+        return False
 
     def accept(self, data: DataModule) -> None:
         """Refuse a request that this method cannot serve, before any training."""

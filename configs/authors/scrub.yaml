@@ -5,7 +5,4 @@ model:
     epochs: 3
     forget_epochs: 2
     lr: 0.0005
-    gamma: 0.99
-    alpha: 0.001
-    batch_size: 256
     forget_batch_size: 512
