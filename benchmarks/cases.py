@@ -295,7 +295,7 @@ def conv_training(who, folder):
 def fast_recipe(who, folder):
     """On a CPU the paper's recipe runs 640 rows for one epoch, and its time is scaled."""
     short = who != "vestige" and not GPU
-    config = "brain_tumor" if who == "vestige" else "mirage/brain_tumor"
+    config = "fast/brain_tumor" if who == "vestige" else "mirage/brain_tumor"
     (data, recipe), clock = setting(config, folder, train_rows=640 if short else 5712), Clock()
     with clock.timing():
         if who == "vestige":

@@ -25,7 +25,7 @@ class ManifoldMixup(GradientUnlearner):
 
     epochs: int = 16
     batch_size: int = 32
-    lr: float = 1e-06
+    lr: float = 2e-7
     weight_decay: float = 5e-4
     forget_rows: int = 40
     retain_rows: int = 3
@@ -37,6 +37,10 @@ class ManifoldMixup(GradientUnlearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.automatic_optimization = False
+
+    @property
+    def unbounded(self) -> bool:
+        return True
 
     def check(self) -> None:
         super().check()

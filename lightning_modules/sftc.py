@@ -35,10 +35,21 @@ class SFTC(GradientUnlearner):
     def passes(self, rows: Rows) -> list[Pass]:
         return [Pass(rows.train, self.batch_size)]
 
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        # A row comes up once in an epoch, so its target can be drawn now.
+        rows = self.data.rows.forget
+        drawn = self.random_logits(
+            torch.from_numpy(self.data.records.y[rows]), self.data.num_classes
+        )
+        self.forget_rows, self.drawn = torch.from_numpy(rows).to(self.device), drawn.to(self.device)
+
     def loss(self, batch: Batch) -> Tensor:
-        logits, targets = self(batch.x), self.original_logits(batch)
-        drawn = self.random_logits(batch.y[batch.forget].cpu(), targets.shape[1])
-        targets[batch.forget] = drawn.to(targets)
+        places = torch.searchsorted(self.forget_rows[:-1], batch.rows)
+        logits = self(batch.x)
+        targets = torch.where(
+            batch.forget[:, None], self.drawn[places], self.original_logits(batch)
+        )
         kept = ~batch.forget
         errors = F.cross_entropy(logits, batch.y, reduction="none") * kept
         return errors.sum() / kept.sum().clamp(min=1) + divergence(
@@ -48,13 +59,14 @@ class SFTC(GradientUnlearner):
     def random_logits(self, labels: Tensor, classes: int) -> Tensor:
         n = len(labels)
         logits = torch.randn(n, classes, generator=self.generator).abs()
-        if self.confusion == 1 or n == 0:
+        if self.confusion == 1:
             return logits
         favoured = labels.clone()
         if self.confusion > 0:
-            # Batches are shuffled, so their first rows are a random choice.
-            count = max(1, int(self.confusion * n))
-            favoured[:count] = torch.randint(classes, (count,), generator=self.generator)
+            confused = torch.randperm(n, generator=self.generator)[
+                : max(1, int(self.confusion * n))
+            ]
+            favoured[confused] = torch.randint(classes, confused.shape, generator=self.generator)
         while (behind := logits.argmax(1) != favoured).any():
             boost = 0.5 + 0.5 * torch.rand(n, generator=self.generator)
             logits[torch.arange(n), favoured] += boost * behind

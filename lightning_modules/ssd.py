@@ -20,12 +20,12 @@ class SSD(OneShotUnlearner):
         order: So does the order. The authors read class by class when forgetting one.
     """
 
-    alpha: float = 3.0
-    dampening: float = 0.5
+    alpha: float = 5.0
+    dampening: float = 0.2
     batch_size: int = 64
     order: Literal["by_class", "shuffled"] = "by_class"
 
-    presets = {"records": {"alpha": 2.5, "batch_size": 128, "order": "shuffled"}}
+    presets = {"records": {"alpha": 2.5, "dampening": 0.5, "batch_size": 128, "order": "shuffled"}}
     search = {"alpha": (0.5, 100), "dampening": (0.05, 5)}
 
     def check(self) -> None:

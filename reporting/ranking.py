@@ -5,7 +5,6 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from ..auditing.verdict import UTILITY_MARGIN
 from ..store.files import read_json
 from .wording import over_retrains
 
@@ -33,6 +32,8 @@ DISTANCE = {
     "records": ("accuracy/test", "accuracy/forget", "margin/auc"),
 }
 YARDSTICKS = ("retrain", "original")
+# A working model keeps this share of the retrain's test accuracy.
+WORKING = 0.9
 
 
 def comparisons(folder: Path, outcomes: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -66,6 +67,8 @@ def _rows(seeds: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[dict[str, 
             extra = {"seconds": entry["cost"]["seconds"]}
             if "share_of_retrain" in entry["cost"]:
                 extra["cost"] = entry["cost"]["share_of_retrain"]
+            if level.get("accuracy/test"):
+                extra["utility"] = entry["metrics"].get("accuracy/test", 0) / level["accuracy/test"]
             rival = named.get(outcome["budgets"].get(name), {})
             extra |= {
                 f"same_budget/{k.removeprefix('accuracy/')}": v
@@ -109,12 +112,9 @@ def _over_seeds(name: str, entries: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _merit(row: dict[str, Any]) -> tuple[float, ...]:
-    """Sound runs first; then by verdicts; then the nearest to retraining."""
+    """Sound, working models first; then by verdicts; then the nearest to retraining."""
     verdicts = Counter(row["verdicts"])
     found = (verdicts["residual"] - verdicts["consistent"]) / row["seeds"]
     # A wrecked model may escape an accusation. That must not put it above a working one.
-    wrecked = (
-        row["mean"].get("accuracy/test", 0)
-        < row["mean"].get("same_budget/test", 0) / 2 - UTILITY_MARGIN
-    )
+    wrecked = row["mean"].get("utility", 1) < WORKING
     return row["failed"], wrecked, found, row["mean"]["distance"], row["mean"].get("cost", 1)

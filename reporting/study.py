@@ -140,7 +140,7 @@ def _save_winner(path: Path, table: dict[str, Any]) -> None:
 
 
 def _by_class(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [t for t in tables if t["kind"] == "classes" and "lpr/gap" in t["rows"][0]["mean"]]
+    return [t for t in tables if t["kind"] == "classes" and "lpr/gap" in t["rows"][-1]["mean"]]
 
 
 def _illusion(tables: list[dict[str, Any]]) -> Chart | None:
@@ -164,7 +164,7 @@ def _layers(tables: list[dict[str, Any]]) -> Chart | None:
     colour = colours(dict.fromkeys(row["name"] for table in tables for row in table["rows"]))
     figure, axes = panels(len(tables), height=max(2.8, 0.22 * len(colour) / -(-len(tables) // 3)))
     for ax, table in zip(axes, tables, strict=True):
-        keys = [key for key in table["rows"][0]["mean"] if key.startswith("lpr/gap/")]
+        keys = [key for key in table["rows"][-1]["mean"] if key.startswith("lpr/gap/")]
         for row in table["rows"]:
             gaps = [row["mean"].get(key, np.nan) for key in keys]
             ax.plot(gaps, "o-", ms=3, color=colour[row["name"]], gid=row["name"])

@@ -60,7 +60,7 @@ def test_scrub_has_no_forget_gradient_at_the_teacher():
 
 
 def test_sftc():
-    drawn = {"random_logits": lambda labels, classes: torch.tensor([[1, 0.5, 0.5]])}
+    drawn = {"drawn": torch.tensor([[1, 0.5, 0.5]]), "forget_rows": torch.tensor([1])}
     assert loss(SFTC, [S, T], [T, S], [False, True], patch=drawn, temperature=4) == 1.58586
 
 

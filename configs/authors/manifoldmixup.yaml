@@ -3,3 +3,4 @@ model:
   class_path: vestige.lightning_modules.ManifoldMixup
   init_args:
     lr: 2.0e-07
+stop: false

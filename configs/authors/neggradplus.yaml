@@ -5,3 +5,4 @@ model:
     lr: 0.01
     beta: 0.95
     batch_size: 64
+stop: false
