@@ -17,7 +17,7 @@ demo: $(INSTALLED)
 # DATA names a folder with the real datasets. Without it, generated data stands in.
 bench: $(INSTALLED)
 	test -d .venv-rivals || $(BIN)/python -m pip install --quiet --no-deps --target .venv-rivals \
-		adversarial-robustness-toolbox torchunlearn
+		adversarial-robustness-toolbox six torchunlearn
 	$(BIN)/python benchmarks/speed.py $(if $(DATA),--data $(DATA)) $(CASES)
 
 # mypy needs a folder that has the package's name.

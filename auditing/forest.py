@@ -1,9 +1,11 @@
 """The MIA-defence paper's attack: a random forest on shadow models' softmax vectors."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 from scipy.special import softmax
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree._tree import Tree
@@ -33,7 +35,14 @@ class ForestAttack:
     def scores(self, logits: np.ndarray) -> np.ndarray:
         """The forest's probability that each row is a member."""
         x = _features(logits)
-        return np.sum([tree.predict(x)[:, 1] for tree in self.trees], 0) / len(self.trees)
+
+        def votes(trees: list[Tree]) -> np.ndarray:
+            return np.sum([tree.value[:, 0, 1].take(tree.apply(x)) for tree in trees], 0)
+
+        # Trees release the interpreter while they run.
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            tens = (self.trees[start : start + 10] for start in range(0, len(self.trees), 10))
+            return np.sum(list(pool.map(votes, tens)), 0) / len(self.trees)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The trees as plain arrays, so that storing them needs no pickle."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .base import DataModule
 
 # Inputs are gathered, normalised and augmented this many values at a time.
-BLOCK_VALUES = {"cpu": 2**18, "cuda": 2**26}
+BLOCK_VALUES = {"cpu": 2**20, "cuda": 2**26}
 
 
 @dataclass(slots=True)
@@ -50,6 +50,10 @@ class Pass:
     shuffle: bool = True
     augment: bool = True
 
+    def order(self, generator: torch.Generator) -> Tensor:
+        rows = torch.from_numpy(self.rows)
+        return rows[torch.randperm(len(rows), generator=generator)] if self.shuffle else rows
+
     def sizes(self) -> list[int]:
         whole, rest = divmod(len(self.rows), self.batch_size)
         sizes = [self.batch_size] * whole + [rest] * (rest > 0)
@@ -74,9 +78,7 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         generator = torch.Generator().manual_seed(self.seed)
         for walk in self.passes:
-            rows, sizes = torch.from_numpy(walk.rows), walk.sizes()
-            if walk.shuffle:
-                rows = rows[torch.randperm(len(rows), generator=generator)]
+            rows, sizes = walk.order(generator), walk.sizes()
             values = BLOCK_VALUES.get(self.device.type, BLOCK_VALUES["cpu"])
             step = max(1, values // (prod(self.data.input_shape) * walk.batch_size))
             blocks = [sizes[start : start + step] for start in range(0, len(sizes), step)]

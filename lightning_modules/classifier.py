@@ -107,7 +107,7 @@ class Classifier(Learner):
             self._in_bursts, self.automatic_optimization = True, False
 
     def epoch_loader(self, data: DataModule, device: torch.device) -> Any:
-        batches = self.batches(data, device)
+        batches = super().epoch_loader(data, device)
         return Bursts(batches) if self._in_bursts else batches
 
     def on_train_start(self) -> None:

@@ -1,13 +1,12 @@
 """Train several small networks as one stack."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..datamodules import Batch, DataModule, Loader, Pass
+from ..datamodules import Batch, Pass, Rows
 from ..networks.stacking import Stack
 from ..store.hashing import derive_seed
 from .classifier import Classifier
@@ -15,6 +14,8 @@ from .classifier import Classifier
 
 class Ensemble(Classifier):
     """Each member gets the batches, dropout and updates that a `Classifier` would give it.
+
+    The data must not augment, since that would draw from one stream for all.
 
     Args:
         jobs: Each member's training rows, equally many, and its seed.
@@ -25,18 +26,17 @@ class Ensemble(Classifier):
 
     repeatable_step = True
 
-    def batches(self, data: DataModule, device: torch.device) -> "Joined":
-        return Joined(
-            [
-                Loader(
-                    data,
-                    [Pass(rows, self.batch_size)],
-                    device,
-                    derive_seed(seed, "batches", self.current_epoch),
-                )
-                for rows, seed in self.jobs
-            ]
-        )
+    def passes(self, rows: Rows) -> list[Pass]:
+        orders = []
+        for own, seed in self.jobs:
+            generator = torch.Generator().manual_seed(
+                derive_seed(seed, "batches", self.current_epoch)
+            )
+            orders.append(Pass(own, self.batch_size).order(generator))
+        sizes = Pass(self.jobs[0][0], self.batch_size).sizes()
+        joined = torch.cat([step.flatten() for step in torch.stack(orders).split(sizes, 1)])
+        steps = tuple(size * len(orders) for size in sizes)
+        return [Steps(joined.numpy(), steps[0], shuffle=False, steps=steps)]
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
@@ -51,13 +51,10 @@ class Ensemble(Classifier):
 
 
 @dataclass(frozen=True)
-class Joined:
-    loaders: list[Loader]
+class Steps(Pass):
+    """A pass whose batch sizes are given."""
 
-    def __len__(self) -> int:
-        return len(self.loaders[0])
+    steps: tuple[int, ...] = ()
 
-    def __iter__(self) -> Iterator[Batch]:
-        for batches in zip(*self.loaders, strict=True):
-            x, y = torch.cat([b.x for b in batches]), torch.cat([b.y for b in batches])
-            yield Batch(x, y, batches[0].forget, batches[0].rows)
+    def sizes(self) -> list[int]:
+        return list(self.steps)

@@ -100,9 +100,6 @@ class Learner(Settings, LightningModule):
         return Loader(self.data, [walk], self.device, self.stream(*purpose))
 
     def epoch_loader(self, data: DataModule, device: torch.device) -> Any:
-        return self.batches(data, device)
-
-    def batches(self, data: DataModule, device: torch.device) -> Any:
         seed = self.stream("batches", self.current_epoch)
         return Loader(data, self.passes(data.rows), device, seed)
 

@@ -23,9 +23,9 @@ class ManifoldMixup(GradientUnlearner):
         retain_rows: Rows of each retained class.
     """
 
-    epochs: int = 16
+    epochs: int = 60
     batch_size: int = 32
-    lr: float = 2e-7
+    lr: float = 5e-7
     weight_decay: float = 5e-4
     forget_rows: int = 40
     retain_rows: int = 3

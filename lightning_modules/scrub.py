@@ -38,7 +38,9 @@ class SCRUB(GradientUnlearner):
     temperature: float = 4.0
     rewind: bool = False
 
-    presets = {"records": {"epochs": 30, "forget_epochs": 30, "forget_batch_size": 64, "lr": 0.001}}
+    presets = {
+        "records": {"epochs": 30, "forget_epochs": 30, "forget_batch_size": 64, "lr": 0.0004}
+    }
 
     @property
     def unbounded(self) -> bool:

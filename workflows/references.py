@@ -127,7 +127,7 @@ def _stack(
 ) -> Stack | None:
     weights = sum(weight.numel() for weight in jobs[0].network.parameters())
     # Clipping, for one, would couple the members.
-    plain = not recipe.trainer and recipe.model.get("clip_norm") is None
+    plain = not (recipe.trainer or recipe.model.get("clip_norm") or data.augments)
     if (
         not plain
         or weights > STACKED_WEIGHTS.get(device_for(options).type, 0)

@@ -2,5 +2,6 @@
 model:
   class_path: vestige.lightning_modules.ManifoldMixup
   init_args:
+    epochs: 16
     lr: 2.0e-07
 stop: false
