@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from baseline import DEVICE, loader
+from scipy.special import softmax
 from torch.nn import functional as F
 
 sys.path.append(str(Path(__file__).parents[1] / ".venv-rivals"))
@@ -21,10 +22,13 @@ def art_attack(fresh, data, recipe):
         return data.inputs(rows).numpy(), to_categorical(data.records.y[rows], data.num_classes)
 
     class Recipe(PyTorchClassifier):
-        """ShadowModels passes no options to `fit`."""
+        """ShadowModels passes no options to `fit`, and the paper attacks probabilities."""
 
         def fit(self, x, y):
             super().fit(x, y, batch_size=recipe["batch_size"], nb_epochs=recipe["epochs"])
+
+        def predict(self, x, **options):
+            return softmax(super().predict(x, **options), axis=1)
 
         def clone_for_refitting(self):
             return wrapped(fresh())
@@ -40,7 +44,7 @@ def art_attack(fresh, data, recipe):
         members, others = shadows.generate_shadow_dataset(*arrays(data.rows.shadow))
         # The paper's forest sees no labels, and 80% of the rows.
         kept = [np.random.default_rng(0).random(len(side[2])) < 0.8 for side in (members, others)]
-        attack = MembershipInferenceBlackBox(wrapped(target), attack_model_type="rf")
+        attack = MembershipInferenceBlackBox(wrapped(target), attack_model_type="rf", scaler_type=None)
         attack.fit(pred=members[2][kept[0]], test_pred=others[2][kept[1]])
         found = [
             attack.infer(arrays(panel.rows[at])[0]).mean() for at in (panel.forget, panel.unseen)

@@ -53,7 +53,7 @@ def runs(tmp_path_factory):
     unlearn("class", "--model DELETE --model.lr 0.02 --model.epochs 3 --forget.classes [3]")
     models = [folder / name for name in ("exact", "tuned", "wreck", "failed")]
     assert vestige("audit", *models, "--require consistent --out", folder / "records") == 3
-    assert vestige("audit", folder / "class", "--references 3 --out", folder / "classes") == 0
+    assert vestige("audit", folder / "class", "--out", folder / "classes") == 0
     return folder
 
 

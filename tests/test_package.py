@@ -55,6 +55,6 @@ for command in (
 ):
     assert m.main(command.split()) == 0
 """
-    environment = os.environ | {"PYTHONPATH": str(site)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
     subprocess.run([sys.executable, "-c", script, site], cwd=tmp_path, env=environment, check=True)
     assert manifest(tmp_path / "c")["status"] == "done"
