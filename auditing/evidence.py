@@ -25,6 +25,7 @@ class Test:
         family: The audit must show that it has power in each family.
         bounded: Whether it must be shown to lie within the margin. The others can only accuse.
         blind: Its value for a model that never saw the data, where that needs no references.
+        directed: Whether the sign of a gap tells retained from over-forgotten.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Test:
     family: str = ""
     bounded: bool = True
     blind: float | None = None
+    directed: bool = True
 
 
 def tests_for(panel: Panel, layers: Sequence[str]) -> list[Test]:
@@ -52,8 +54,10 @@ def _record_tests(panel: Panel) -> list[Test]:
         return combine([mean_of(values[at], at, panel.labels, mix) for at in sets], [1, -1])
 
     return [
-        record_test(panel, "margin", "the calibrated margin attack", family="attacks"),
-        record_test(panel, "abs_margin", "the two-sided margin attack"),
+        record_test(
+            panel, "margin", "the calibrated margin attack", family="the calibrated margin"
+        ),
+        record_test(panel, "abs_margin", "the two-sided margin attack", directed=False),
         record_test(panel, "rmia", "the RMIA attack"),
         Test("relearn", "the advantage of forgotten rows after retraining briefly", relearned),
         record_test(panel, "loss", "the loss attack", bounded=False, blind=0.5),
@@ -100,18 +104,25 @@ def _class_tests(panel: Panel, layers: Sequence[str]) -> list[Test]:
         )
 
     return [
-        Test("accuracy/forget_unseen", "accuracy on the class", accuracy, "outputs", blind=0.0),
+        Test("accuracy/forget_unseen", "accuracy on the class", accuracy, "its outputs", blind=0.0),
         *(
             Test(
                 f"lpr/value/{layer}",
                 f"a linear probe at the {layer} layer",
                 partial(probe, layer),
-                "features",
+                "the tests of its features",
             )
             for layer in layers
         ),
-        Test("head_recovery", "recall of the class by a new head", head, "features"),
-        Test("knn", "recovery of the class from nearest neighbours", neighbours, "features"),
+        Test(
+            "head_recovery", "recall of the class by a new head", head, "the tests of its features"
+        ),
+        Test(
+            "knn",
+            "recovery of the class from nearest neighbours",
+            neighbours,
+            "the tests of its features",
+        ),
         Test("relearn", "the class's AUC after relearning from five examples", relearned),
         Test(
             "relearn/margin",

@@ -85,9 +85,10 @@ class Standard:
                 # Where the original's own gap is small, the margin alone would let it pass.
                 margins[exposing[0]] = min(margin, abs(original.results[exposing[0]].gap) / 2)
             else:
+                found = f"is caught, but not by {family}" if original.flagged else "shows no signal"
                 obstacles.append(
-                    f"Even the original model shows no signal in its {family}, so passing means "
-                    "nothing. More forgotten and held-out rows, or more references, may settle it."
+                    f"Even the original model {found}, so passing means too little. More "
+                    "forgotten and held-out rows, or more references, may settle it."
                 )
         if fooled := [
             name for name, found in controls.items() if not found.flagged and not obstacles
@@ -153,6 +154,8 @@ def _residual(found: Findings, name: str, margin: float) -> str:
     direction = (
         "Something is retained" if result.gap > 0 else "It is over-forgotten, which also shows"
     )
+    if not found.tests[name].directed:
+        direction = "The forgotten rows stand out"
     small = max(map(abs, result.interval)) < margin
     return (
         f"{direction}: {title} is {result.value:.3f}, against {result.level:.3f} {against}"

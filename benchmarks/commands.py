@@ -23,12 +23,16 @@ def in_process(args):
 
 
 def in_shell(args):
-    subprocess.run([Path(sys.executable).with_name("vestige"), *args], check=True, capture_output=True)
+    subprocess.run(
+        [Path(sys.executable).with_name("vestige"), *args], check=True, capture_output=True
+    )
 
 
 with contextlib.suppress(SystemExit):
     in_process(["audit", "--help"])
-print("| Job | Through | train | adopt | unlearn, cold | unlearn, again | audit |\n|---|---|--:|--:|--:|--:|--:|")
+print(
+    "| Job | Through | train | adopt | unlearn, cold | unlearn, again | audit |\n|---|---|--:|--:|--:|--:|--:|"
+)
 for job, (training, request) in JOBS.items():
     for route, run in (("Python", in_process), ("CLI", in_shell)):
         with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):

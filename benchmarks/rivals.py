@@ -44,7 +44,9 @@ def art_attack(fresh, data, recipe):
         members, others = shadows.generate_shadow_dataset(*arrays(data.rows.shadow))
         # The paper's forest sees no labels, and 80% of the rows.
         kept = [np.random.default_rng(0).random(len(side[2])) < 0.8 for side in (members, others)]
-        attack = MembershipInferenceBlackBox(wrapped(target), attack_model_type="rf", scaler_type=None)
+        attack = MembershipInferenceBlackBox(
+            wrapped(target), attack_model_type="rf", scaler_type=None
+        )
         attack.fit(pred=members[2][kept[0]], test_pred=others[2][kept[1]])
         found = [
             attack.infer(arrays(panel.rows[at])[0]).mean() for at in (panel.forget, panel.unseen)

@@ -14,7 +14,7 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from ..store import cache
-from ..store.errors import InputError
+from ..store.errors import InputError, listing
 from ..store.hashing import derive_seed, digest
 from ..store.settings import Settings, class_path
 from .batches import Batch, Loader, Pass
@@ -76,6 +76,16 @@ class DataModule(Settings, LightningDataModule):
     def transform(self, x: Tensor, generator: torch.Generator | None) -> Tensor:
         """Turn stored values into the network's input. A generator asks for augmentation."""
         return x.float()
+
+    def about_inputs(self) -> str:
+        """A sentence for messages about a network that does not fit."""
+        fitted = self.records.notes.get("preprocessing", {}).get("inputs", ())
+        names = [
+            f"{c['column']}={k}" if k else c["column"]
+            for c in fitted
+            for k in c.get("categories", [""])
+        ]
+        return f" The inputs are {listing(names, 40)}." if names else ""
 
     def other_preprocessing(self) -> Iterator[tuple[str, "DataModule"]]:
         """The same rows under other common options, to check an adopted model against."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..store.errors import InputError, listing
 from ..store.settings import plain
-from .layout import id_as_typed
 from .records import Records
 from .rows import Rows
 from .sampling import shuffled
@@ -67,32 +66,31 @@ class Request:
     def resolved(self, records: Records) -> "Request":
         """With the ids or people read from their file, and every one of them found in the data."""
         way = "ids" if self.groups is None else "groups"
-        source, column = getattr(self, way), getattr(records, way)
+        source = getattr(self, way)
         if source is None or self.named is not None:
             return self
-        if column is None:
-            raise InputError(
-                "This data names no people. Give it --data.group, or use --forget.ids."
-            )
-        known = set(column.tolist())
-        if isinstance(source, str | Path):
-            from .names import read_names
+        from .names import names_in
 
-            source, one = Path(source).expanduser().resolve(), way.removesuffix("s")
-            usual = [records.notes.get(one), one, way, "path" if way == "ids" else "person"]
-            names = read_names(
-                source, [self.column] if self.column else list(filter(None, usual)), known
-            )
-        else:
-            source = names = [str(name) for name in source]
-        names = [name if name in known else id_as_typed(name) for name in names]
-        if unmatched := list(dict.fromkeys(name for name in names if name not in known)):
-            raise InputError(
-                f"{len(unmatched)} of the {way} to forget are not in the data: "
-                f"{listing(unmatched, 20)}. Correct or remove them. They are matched as text, "
-                f"and look like {listing(column[:2])}."
-            )
-        return replace(self, **{way: source}, named=sorted(set(names)))
+        is_file = isinstance(source, str | Path)
+        source = Path(source).expanduser().resolve() if is_file else [str(name) for name in source]
+        changes: dict[str, Any] = {
+            way: source,
+            "named": names_in(source, way, self.column, records),
+        }
+        return replace(self, **changes)
+
+    def summary(self, records: Records, rows: Rows) -> dict[str, Any]:
+        """What was asked, for a reader. `rows` are those after the request."""
+        people = None if records.groups is None else set(records.groups[rows.forget].tolist())
+        matched = people if self.groups is not None else set(records.ids[rows.forget].tolist())
+        return self.options() | {
+            "kind": self.kind,
+            "class_names": [records.classes[label] for label in rows.classes],
+            "rows": len(rows.forget),
+            "people": None if people is None else len(people),
+            "training_rows": len(rows.train),
+            "not_in_training": [name for name in self.named or () if name not in (matched or ())],
+        }
 
     def apply(self, records: Records, rows: Rows) -> Rows:
         """The rows after this request, on top of any that `rows` already has."""
@@ -104,10 +102,15 @@ class Request:
             names = listing(records.classes[label] for label in absent)
             raise InputError(f"No training row is left of class {names}. Name other classes.")
         forget = self._select(records, train, classes)
+        if len(forget) == 0 and self.named:
+            raise InputError(
+                f"The forget set is empty: {listing(self.named, 5)} are only held out, or are "
+                "forgotten already. This model has no training row of theirs."
+            )
         if len(forget) == 0:
             raise InputError(
                 f"The request selects none of the {len(train)} training rows, so the forget set "
-                "is empty. Ask for rows that the model trained on, and that are not yet forgotten."
+                "is empty. Ask for more."
             )
         if len(forget) == len(train):
             raise InputError(

@@ -10,7 +10,7 @@ from ..store.files import write_text
 from . import wording
 from .style import Chart
 
-SHOWN_ROWS = 25
+SHOWN_ROWS, SHOWN_COLUMNS = 25, 9
 
 
 def render(template: str, folder: Path, charts: Sequence[Chart], **values: Any) -> None:
@@ -37,7 +37,10 @@ def write_report(
     entries = report["candidates"] + report["controls"]
     key = f"{report['candidates'][0]['name']}/exposure"
     shown = {
-        name: (sorted(rows, key=lambda row: -row.get(key, 0))[:SHOWN_ROWS], len(rows))
+        name: (
+            [_narrow(row) for row in sorted(rows, key=lambda r: -r.get(key, 0))[:SHOWN_ROWS]],
+            len(rows),
+        )
         for name, rows in tables.items()
         if rows
     }
@@ -52,3 +55,9 @@ def write_report(
         tables=shown,
         metrics=sorted({name for entry in entries for name in entry["metrics"]}),
     )
+
+
+def _narrow(row: dict[str, Any]) -> dict[str, Any]:
+    """The columns that fit on paper. The CSV files have them all."""
+    hidden = ("part", "retained_copy", "/confidence", "/exposed_records")
+    return dict([item for item in row.items() if not item[0].endswith(hidden)][:SHOWN_COLUMNS])

@@ -77,8 +77,11 @@ def print_unlearned(run: Run) -> None:
     rows = [{"name": f"epoch {epoch['epoch']:.0f}", "metrics": epoch} for epoch in epochs]
     if manifest["retrain_levels"]:
         rows.append({"name": "retrain", "metrics": manifest["retrain_levels"]})
-    kind = "classes" if "classes" in manifest["requests"][-1] else "records"
-    share = f", {cost['share_of_retrain']:.0%} of a retrain" if "share_of_retrain" in cost else ""
+    kind, earlier = manifest["asked"]["kind"], len(manifest["requests"]) - 1
+    say(f"{asked(manifest['asked'])} Earlier requests on this model: {earlier or 'none'}.")
+    share = (
+        f", about {cost['share_of_retrain']:.0%} of a retrain" if "share_of_retrain" in cost else ""
+    )
     say("On the monitor rows:", table(kind, rows))
     _print_tuning(manifest["tuning"])
     say(f"{manifest['stop_reason']} It took {cost['seconds']:.2f} s{share}.")

@@ -56,11 +56,16 @@ def asked(request: dict[str, Any]) -> str:
     if names := request["class_names"]:
         return f"Forget the class{'es' * (len(names) > 1)} {listing(names)}: {rows}."
     if "groups" in request:
-        return f"Forget {counted(request['people'], 'person', 'people')}: {rows}."
-    how = {"fraction": "drawn at random", "riskiest": "the most exposed", "ids": "named by id"}
-    return (
-        f"Forget {rows}, {next((how[k] for k in how if k in request), 'as fixed by the dataset')}."
-    )
+        text = f"Forget {counted(request['people'], 'person', 'people')}: {rows}."
+    else:
+        ways = {"fraction": "drawn at random", "riskiest": "the most exposed", "ids": "named by id"}
+        how = next((ways[way] for way in ways if way in request), "as fixed by the dataset")
+        text = f"Forget {rows}, {how}."
+        if "ids" in request and request["people"]:
+            text += " Other records of the same people stay."
+    if others := request["not_in_training"]:
+        text += f" Also named, but held out or forgotten already: {listing(others)}."
+    return text
 
 
 def twins_warning(twins: dict[str, list[str]]) -> str:

@@ -52,7 +52,7 @@ class Run:
             if run.manifest["identity"] != digest(identity):
                 raise InputError(
                     f"{path} holds another run, made with other settings or data. "
-                    "Choose a new --out, or delete that folder."
+                    "Choose a new --out."
                 )
             return run
         if path.is_file() or (path.is_dir() and any(map(_is_foreign, path.iterdir()))):

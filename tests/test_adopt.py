@@ -11,8 +11,9 @@ import user_project
 from helpers import ROOT, manifest, report, same, state, vestige, weights
 from safetensors.torch import save_file
 
-from vestige.datamodules import DataModule, InMemory
+from vestige.datamodules import DataModule, InMemory, Table
 from vestige.store import cache
+from vestige.store.errors import InputError
 from vestige.store.weights import fitting_part
 from vestige.workflows.lineage import Trained
 
@@ -249,6 +250,36 @@ def test_bad_request_files_stop_the_run(project, tmp_path, refused, way, text, c
     assert cause in refused(
         "unlearn --original", project / "original", *request, "--out", tmp_path / "run"
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "cause"),
+    [
+        ("3\n4\n", None, "also a person's"),
+        ("id\n3\n4\n", None, "also a person's"),
+        ("customer_id\n3\n", None, "Use --forget.groups"),
+        ("Ticket;Customer ID\n1;3\n", None, "Use --forget.groups"),
+        ("Ticket;Customer ID\n1;3\n", "Customer ID", "Use --forget.groups"),
+    ],
+)
+def test_customer_ids_are_not_taken_for_row_ids(tmp_path, text, column, cause):
+    rows = "".join(f"{k},{k // 3},{k % 7},{k % 2}\n" for k in range(90))
+    (tmp_path / "t.csv").write_text("row_id,customer_id,x,y\n" + rows)
+    data = Table(path=tmp_path / "t.csv", label="y", id="row_id", group="customer_id")
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        data.forgetting(ids=tmp_path / "file", column=column)
+    row = data.rows.train[0]
+    (tmp_path / "file").write_text(f"Row ID\n{row}\n")
+    assert data.forgetting(ids=tmp_path / "file").rows.forget.tolist() == [row]
+
+
+def test_those_without_training_rows_are_accounted_for(project, tmp_path, capsys):
+    file = customers(tmp_path / "people.txt", [1, 2, 700])
+    assert vestige(*unlearn(project / "original", tmp_path / "run", file, "FineTune")) == 0
+    printed = capsys.readouterr().out
+    assert "Forget 2 people: 8 of the 1,600" in printed
+    assert "held out or forgotten already: 'C700'" in printed
 
 
 def test_non_members_are_held_out_by_person():

@@ -33,17 +33,23 @@ def test_the_python_examples_run_and_catch_the_residual(
 
 
 def test_the_method_of_the_manual_runs(original, tmp_path, monkeypatch):
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)[-1]
+    code = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL
+    )[-1]
     (tmp_path / "my_method.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
     options = "--model my_method.Flatten --model.strength 2 --forget.classes [8] --references 0"
     assert vestige("unlearn --original", original, options, "--out", tmp_path / "run") == 0
     first, *_, last = history(tmp_path / "run")
-    assert last["accuracy/forget"] < 0.5 < 0.8 < min(first["accuracy/forget"], last["accuracy/test"])
+    assert (
+        last["accuracy/forget"] < 0.5 < 0.8 < min(first["accuracy/forget"], last["accuracy/test"])
+    )
 
 
 def test_the_study_of_the_manual_is_valid(tmp_path):
-    (grid,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text("utf-8"), re.DOTALL)
+    (grid,) = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text("utf-8"), re.DOTALL
+    )
     (tmp_path / "grid.yaml").write_text(grid)
     assert vestige("study --dry_run --config", tmp_path / "grid.yaml") == 0
 
@@ -54,4 +60,7 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page, target)
             if anchor:
                 titles = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
-                assert anchor in [title.lower().replace(" ", "-") for title in titles], (page, anchor)
+                assert anchor in [title.lower().replace(" ", "-") for title in titles], (
+                    page,
+                    anchor,
+                )

@@ -9,7 +9,7 @@ from vestige.auditing.regime import mirage_reading
 from vestige.auditing.verdict import Findings, Standard, decide
 
 RETRAINS = [0.50, 0.51, 0.49, 0.52, 0.48]
-TEST = evidence.Test("t", "the test", None, "attacks")
+TEST = evidence.Test("t", "the test", None, "the test")
 
 
 def findings(value, retrains=RETRAINS, noise=1e-4):

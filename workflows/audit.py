@@ -11,6 +11,7 @@ from ..auditing.evidence import record_test
 from ..auditing.membership import attack_metrics
 from ..auditing.metrics import Diagnostics
 from ..auditing.verdict import MARGIN
+from ..datamodules import Request
 from ..store.errors import InputError
 from ..store.files import read_json, snapshot, write_json, write_tensors
 from ..store.run import FORMAT, Run
@@ -115,7 +116,9 @@ def _report(
             object_to(entry, "inconclusive", problem)
     return {
         "format": FORMAT,
-        "request": _request(case.requests[-1], exam),
+        "request": _request(
+            Request(**case.requests[-1]).summary(case.data.records, case.data.rows), exam
+        ),
         "margin": exam.margin,
         "candidates": entries,
         "controls": [
@@ -192,11 +195,11 @@ def _recheck(
 ) -> list[dict[str, Any]]:
     """Each candidate's verdict on each earlier request. A residual there is a residual here."""
     earlier = []
-    for number, exam in enumerate(earlier_examinations(case, latest)):
+    for number, (summary, exam) in enumerate(earlier_examinations(case, latest)):
         verdicts = [
             {"name": c.name, **exam.judge(exam.observe(c.network))} for c in case.candidates
         ]
-        earlier.append({"request": _request(case.requests[number], exam), "candidates": verdicts})
+        earlier.append({"request": _request(summary, exam), "candidates": verdicts})
         for entry, found in zip(entries, verdicts, strict=True):
             if found["verdict"] == "residual":
                 reason = f"Earlier request {number + 1} is not forgotten. {found['reasons'][0]}"
@@ -204,19 +207,9 @@ def _recheck(
     return earlier
 
 
-def _request(request: dict[str, Any], exam: Examination) -> dict[str, Any]:
-    rows, records, panel = exam.data.rows, exam.data.records, exam.panel
-    request = {key: value for key, value in request.items() if key != "named"}
-    people = None if records.groups is None else len(set(records.groups[rows.forget].tolist()))
-    return request | {
-        "kind": rows.kind,
-        "class_names": [records.classes[label] for label in rows.classes],
-        "rows": len(rows.forget),
-        "people": people,
-        "training_rows": len(rows.train),
-        "audited_rows": len(panel.forget) - exam.unaudited,
-        "held_out_rows": len(panel.unseen_like_forget),
-    }
+def _request(summary: dict[str, Any], exam: Examination) -> dict[str, Any]:
+    audited = len(exam.panel.forget) - exam.unaudited
+    return summary | {"audited_rows": audited, "held_out_rows": len(exam.panel.unseen_like_forget)}
 
 
 def _write_page(

@@ -17,14 +17,17 @@ from .examination import Examination
 RECIPE_TOLERANCE = 0.03
 
 
-def earlier_examinations(case: Case, latest: Examination) -> Iterator[Examination]:
-    """One for each earlier request. The latest references never saw those rows either."""
+def earlier_examinations(
+    case: Case, latest: Examination
+) -> Iterator[tuple[dict[str, Any], Examination]]:
+    """Each earlier request, and its examination. The latest references never saw its rows."""
     data, rows = case.data, case.data.split(case.data.records)
     for number, request in enumerate(case.requests[:-1]):
         rows = Request(**request).apply(data.records, rows)
         train = np.union1d(data.rows.retain, rows.forget)
         then = replace(data.rows, train=train, forget=rows.forget, classes=rows.classes)
-        yield replace(latest, data=data.with_rows(then), original=case.network_before(number))
+        exam = replace(latest, data=data.with_rows(then), original=case.network_before(number))
+        yield Request(**request).summary(data.records, rows), exam
 
 
 def recipe_problem(case: Case, exam: Examination) -> str | None:
@@ -57,6 +60,10 @@ def recipe_problem(case: Case, exam: Examination) -> str | None:
 def remaining_copies(case: Case, report_folder: str) -> list[dict[str, Any]]:
     """Where the forgotten data, or what was learned from it, still is."""
     places: list[tuple[object, str]] = [(path, "The data itself.") for path in case.data.sources()]
+    files = (request.get(way) for request in case.requests for way in ("ids", "groups"))
+    places += [(file, "The request.") for file in files if isinstance(file, str)]
+    if len(case.requests) > 1:
+        places.append(("Reports of earlier requests", "Their retrained.pt learned from this data."))
     for run in filter(None, case.befores):
         places.append((run.path, "An earlier model and its checkpoints, which learned from it."))
         if source := run.manifest.get("source"):
@@ -73,7 +80,7 @@ def remaining_copies(case: Case, report_folder: str) -> list[dict[str, Any]]:
                 (run.path / "manifest.json", "The ids, kept so that they stay forgotten.")
             )
     if entries := cache.entries_of(case.data.records.fingerprint, case.data.sources()):
-        what = f"Decoded rows, models and outputs: {len(entries)} entries. See `vestige cache`."
+        what = f"Decoded rows, models and outputs: {len(entries)} entries. The command vestige cache removes them."
         places.append((cache.root(), what))
     if case.data.rows.kind == "records":
         places.append((report_folder, "This report names the records."))

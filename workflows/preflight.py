@@ -96,8 +96,9 @@ def behaviour(network: nn.Module, data: DataModule, expected: float | None) -> l
 
     gains = {}
     for options, other in () if problems else data.other_preprocessing():
-        hits = logits_of(network, other, rows).argmax(1) == labels
-        if _better(hits, right):
+        changed = logits_of(network, other, rows)
+        hits = changed.argmax(1) == labels
+        if _better(hits, right) and not _clueless(changed, labels):
             gains[options] = hits.mean()
     if gains:
         best = max(gains, key=lambda options: gains[options])
@@ -105,7 +106,7 @@ def behaviour(network: nn.Module, data: DataModule, expected: float | None) -> l
     if not problems and _clueless(logits, labels):
         problems.append(
             f"{now}, which is about chance, so the preprocessing must be wrong. Check the order, "
-            "scale and size of the inputs."
+            f"scale and size of the inputs, or save your own as Arrays.{data.about_inputs()}"
         )
     if expected is not None and not problems:
         found = accuracy_on(network, data, data.rows.test)

@@ -106,7 +106,7 @@ class Recipe:
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             raise InputError(
                 f"{name} cannot read rows of shape {data.input_shape}: {error}. Change the "
-                "network's arguments or the data options."
+                f"network's arguments or the data options.{data.about_inputs()}"
             ) from error
         shape = tuple(logits.shape[1:]) if isinstance(logits, torch.Tensor) else type(logits)
         if shape != (data.num_classes,):

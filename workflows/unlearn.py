@@ -91,6 +91,7 @@ def unlearn(
         recipe=asdict(recipe),
         data=describe(data),
         lineage=lineage_after(parent.run, Path(out)),
+        asked=forget.summary(data.records, data.rows),
         requests=[*parent.run.manifest["requests"], forget.plain()],
     )
     if run.finished:
