@@ -31,7 +31,8 @@ def in_shell(args):
 with contextlib.suppress(SystemExit):
     in_process(["audit", "--help"])
 print(
-    "| Job | Through | train | adopt | unlearn, cold | unlearn, again | audit |\n|---|---|--:|--:|--:|--:|--:|"
+    "| Job | Through | train | adopt | unlearn, cold | unlearn, again | audit |\n"
+    "|---|---|--:|--:|--:|--:|--:|"
 )
 for job, (training, request) in JOBS.items():
     for route, run in (("Python", in_process), ("CLI", in_shell)):

@@ -86,7 +86,10 @@ def curves(material: Material) -> Chart | None:
         ax.set(title=wanted[key], xlabel="Epoch")
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     legend(figure, axes)
-    caption = "On rows that the verdict does not use, from the model before unlearning. A dot marks the delivered epoch."
+    caption = (
+        "On rows that the verdict does not use, from the model before unlearning. "
+        "A dot marks the delivered epoch."
+    )
     return Chart("curves", "Epoch by epoch", caption, figure)
 
 

@@ -80,7 +80,10 @@ def remaining_copies(case: Case, report_folder: str) -> list[dict[str, Any]]:
                 (run.path / "manifest.json", "The ids, kept so that they stay forgotten.")
             )
     if entries := cache.entries_of(case.data.records.fingerprint, case.data.sources()):
-        what = f"Decoded rows, models and outputs: {len(entries)} entries. The command vestige cache removes them."
+        what = (
+            f"Decoded rows, models and outputs: {len(entries)} entries. "
+            "The command vestige cache removes them."
+        )
         places.append((cache.root(), what))
     if case.data.rows.kind == "records":
         places.append((report_folder, "This report names the records."))
