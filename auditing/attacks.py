@@ -48,7 +48,8 @@ def share_beaten(scores: np.ndarray, population: np.ndarray, gamma: float = 1.0)
 
 def lira_offline(margins: np.ndarray, out: np.ndarray) -> np.ndarray:
     """How many standard deviations each margin lies above the references'."""
-    return (margins - out.mean(0)) / _spread(out)
+    spread = _spread(out)  # First, because it refuses too few references.
+    return (margins - out.mean(0)) / spread
 
 
 def lira_online(margins: np.ndarray, inside: np.ndarray, out: np.ndarray) -> np.ndarray:
