@@ -13,8 +13,12 @@ from vestige.commands.main import main
 
 JOBS = {"digits, a class": ("--config digits", "--forget.classes [8]")}
 if len(sys.argv) > 1:
-    root = Path(sys.argv[1]).resolve() / "dataset_location.tgz"
-    JOBS["Location-30, 20%"] = (f"--config location30 --data.root {root}", "--forget.fraction 0.2")
+    root = Path(sys.argv[1]).resolve()
+    JOBS["Location-30, 20%"] = (
+        f"--config location30 --data.root {root}/dataset_location.tgz",
+        "--forget.fraction 0.2",
+    )
+    JOBS["MNIST, a class"] = (f"--config mnist --data.root {root}/mnist", "--forget.classes [7]")
 
 
 def in_process(args):
