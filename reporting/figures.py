@@ -158,7 +158,7 @@ def illusion(material: Material) -> Chart | None:
         ax.plot(*point(entry), "x", color=colour["retrain"], gid="retrain")
     for entry in material.entries:
         ax.plot(*point(entry), "o", color=colour[entry["name"]], ms=7, gid=entry["name"])
-    mark_illusion(ax)
+    mark_illusion(ax, "training")
     legend(figure, [ax])
     caption = (
         "In the shaded region a model no longer names the class, yet its features still hold it."
@@ -166,12 +166,14 @@ def illusion(material: Material) -> Chart | None:
     return Chart("illusion", "The forgetting illusion", caption, figure)
 
 
-def mark_illusion(ax: Any) -> None:
+def mark_illusion(ax: Any, rows: str) -> None:
     top = max(ax.get_ylim()[1], 2 * TOLERANCE)
     ax.fill_between([-0.03, TOLERANCE], 0, top, color="#d62728", alpha=0.12, lw=0)
     ax.axhline(0, color="#cccccc", lw=1, zorder=0)
     ax.set(
-        xlim=(-0.03, 1.03), xlabel="Accuracy on the forgotten class", ylabel="LPR gap to retraining"
+        xlim=(-0.03, 1.03),
+        xlabel=f"Accuracy on the forgotten class's {rows} rows",
+        ylabel="LPR gap to retraining",
     )
     ax.set_ylim(top=top)
 

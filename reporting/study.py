@@ -152,7 +152,7 @@ def _illusion(tables: list[dict[str, Any]]) -> Chart | None:
     for row in rows:
         point = (row["mean"].get(key, np.nan) for key in ("accuracy/forget_unseen", "lpr/gap"))
         ax.plot(*point, "o", color=colour[row["name"]], gid=row["name"])
-    mark_illusion(ax)
+    mark_illusion(ax, "held-out")
     legend(figure, [ax])
     caption = "One point per method, original and request. The shaded region is the illusion."
     return Chart("illusion", "The forgetting illusion", caption, figure)
