@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.metrics import roc_curve
+from sklearn.metrics import roc_auc_score, roc_curve
 
 from .arrays import Undefined
 
@@ -119,3 +119,11 @@ def roc(
 def tpr_at(false: np.ndarray, true: np.ndarray, rate: float) -> float:
     """The best true positive rate within a false positive rate. Nothing is interpolated."""
     return float(true[false <= rate + 1e-12].max())
+
+
+def skill(logits: np.ndarray, labels: np.ndarray) -> float | None:
+    """How far the classes' mean AUC lies above chance. Accuracy would mislead where one is rare."""
+    centred, present = logits - logits.mean(1, keepdims=True), np.unique(labels)[:20]
+    if len(present) < 2:
+        return None
+    return float(np.mean([roc_auc_score(labels == c, centred[:, c]) for c in present])) - 0.5

@@ -98,14 +98,14 @@ class Standard:
 
 
 def decide(
-    found: Findings, accuracy: float | None, standard: Standard
+    found: Findings, accuracy: float | None, standard: Standard, accusing: bool = True
 ) -> tuple[Verdict, list[str]]:
-    """`accuracy` is the model's own test accuracy."""
+    """`accuracy` is the model's own test accuracy. Unless `accusing`, a gap is only a gap."""
     harm = _harm(accuracy, standard.accuracy)
     if found.flagged:
         margins = standard.margins
         return "residual", [
-            _residual(found, n, margins.get(n, MARGIN)) for n in found.flagged
+            _residual(found, n, margins.get(n, MARGIN), accusing) for n in found.flagged
         ] + harm
     doubts = harm + (standard.obstacles or _unsettled(found, standard.margins))
     if doubts:
@@ -115,6 +115,12 @@ def decide(
         f"Each of {len(standard.margins)} gaps is shown to be within its margin, and its test "
         f"accuracy is within {UTILITY_MARGIN:g} of the retrains'.",
     ]
+
+
+def object_to(entry: dict[str, Any], verdict: str, reason: str) -> None:
+    """Lower an entry's verdict to at most `verdict`, and put the reason first."""
+    entry["reasons"] = [reason, *(entry["reasons"] if entry["verdict"] != "consistent" else ())]
+    entry["verdict"] = "residual" if entry["verdict"] == "residual" else verdict
 
 
 def table_of(found: Findings, standard: Standard) -> list[dict[str, Any]]:
@@ -148,7 +154,7 @@ def _harm(accuracy: float | None, level: float | None) -> list[str]:
     return [f"It is {'less' if accuracy < level else 'more'} accurate than a retrain: {figures}."]
 
 
-def _residual(found: Findings, name: str, margin: float) -> str:
+def _residual(found: Findings, name: str, margin: float, accusing: bool) -> str:
     result, title = found.results[name], found.tests[name].title
     against = "for retraining" if result.references else "for a model that never saw the data"
     direction = (
@@ -156,6 +162,11 @@ def _residual(found: Findings, name: str, margin: float) -> str:
     )
     if not found.tests[name].directed:
         direction = "The forgotten rows stand out"
+    if not accusing:
+        direction, against = (
+            "It differs",
+            "for the references" if result.references else "by chance",
+        )
     small = max(map(abs, result.interval)) < margin
     return (
         f"{direction}: {title} is {result.value:.3f}, against {result.level:.3f} {against}"

@@ -19,9 +19,9 @@ import torch
 
 from vestige import datamodules
 from vestige.lightning_modules import Classifier
+from vestige.recipes import BuiltInRecipe
 from vestige.workflows import controls
 from vestige.workflows.examination import Examination
-from vestige.workflows.recipe import Recipe
 from vestige.workflows.references import train_all
 from vestige.workflows.trainers import fit, side_trainer
 
@@ -71,7 +71,7 @@ def examination(folder, name, kind, seed):
         **{"classes": [label]} if kind == "classes" else {"fraction": share, "seed": seed}
     )
     network = {"class_path": "vestige.networks.MLP", "init_args": {"hidden": hidden}}
-    recipe = Recipe({}, network, model, seed)
+    recipe = BuiltInRecipe({}, network, model, seed)
     jobs = [
         (whole.rows.train, seed * 100),
         *((data.rows.retain, seed * 100 + k) for k in range(1, 8)),

@@ -23,9 +23,9 @@ from vestige.datamodules.panels import panel_of
 from vestige.lightning_modules import Classifier
 from vestige.networks import Taps, find_taps
 from vestige.networks.building import build
+from vestige.recipes import BuiltInRecipe
 from vestige.store.settings import instantiate
 from vestige.workflows import audit, references, train, unlearn
-from vestige.workflows.recipe import Recipe
 from vestige.workflows.trainers import fit, side_trainer
 
 QUIET = {"enable_progress_bar": False}
@@ -78,7 +78,7 @@ def setting(name, folder, **options):
         x = 255 * x.reshape((-1, 1, 28, 28) if kind == "MNIST" else (-1, 3, 32, 32))
         data.records = Records.of(x, y, range(10), parts=np.arange(60000) >= 50000)
     data.inputs(data.rows.train[:2], DEVICE)
-    return data, Recipe(data.spec(), config["network"], config["model"], 0)
+    return data, BuiltInRecipe(data.spec(), config["network"], config["model"], 0)
 
 
 def plain_network(recipe, data):

@@ -16,8 +16,9 @@ from ..auditing import Metrics, Outputs, Panel
 from ..auditing.metrics import accuracy_metrics, leave_one_out, mean_metrics
 from ..datamodules import DataModule
 from ..datamodules.panels import Part, panel_of
-from ..lightning_modules import Learner
+from ..lightning_modules import Learner, Unlearner
 from ..networks import Taps
+from ..networks.outputs import require_logits
 from ..networks.taps import device_of
 from ..store.errors import InputError
 from .observe import observe
@@ -85,6 +86,8 @@ class Monitor:
             raise InputError("Audit callbacks need a Vestige DataModule: pass it as datamodule=.")
         self.panel = panel_of(self.data, part)
         self.references = next((audit.references for audit in audits if audit.references), [])
+        for network in (self.network, *self.references):
+            require_logits(network, self.data.example_for(network))
         self.cache = any(audit.cache for audit in audits)
         self.taps = next(filter(None, (a.taps(self.network, self.data) for a in audits)), None)
         # The retrains' mean for each metric.
@@ -101,9 +104,9 @@ class Monitor:
         with moved([other], self.trainer.strategy.root_device):
             return observe(other, self.data, self.panel, self.taps, cached=self.cache)
 
-    def score(self) -> Metrics:
-        ranks = self.trainer.world_size
-        outputs = observe(self.network, self.data, self.panel, self.taps, ranks=ranks)
+    def score(self, network: nn.Module | None = None) -> Metrics:
+        ranks, network = self.trainer.world_size, self.network if network is None else network
+        outputs = observe(network, self.data, self.panel, self.taps, ranks=ranks)
         outputs = replace(outputs, warm_starts=self._warm_starts)
         result: Any = None
         if self.trainer.is_global_zero:
@@ -117,11 +120,12 @@ class Monitor:
         return metrics
 
     def read(self, epoch: int) -> None:
-        metrics = self.score()
-        if (
-            epoch
-            and (loss := getattr(self.trainer.lightning_module, "epoch_loss", None)) is not None
-        ):
+        module = self.trainer.lightning_module
+        # A method may have changed its network already, and epoch 0 is the model before.
+        metrics = self.score(
+            module.teacher if not epoch and isinstance(module, Unlearner) else None
+        )
+        if epoch and (loss := getattr(module, "epoch_loss", None)) is not None:
             metrics["loss/train"] = loss
         self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in metrics.items()})
         for logger in self.trainer.loggers:

@@ -10,7 +10,6 @@ from torch import nn
 from ..auditing import Outputs, Panel
 from ..datamodules import DataModule
 from ..networks import Taps, evaluating
-from ..networks.building import identity_of
 from ..networks.taps import device_of
 from ..store import cache
 from ..store.hashing import digest
@@ -23,7 +22,8 @@ BATCH_VALUES = {"cpu": 2**17, "cuda": 2**23}
 def read(
     network: nn.Module, data: DataModule, rows: np.ndarray, taps: Taps | None = None
 ) -> dict[str, np.ndarray]:
-    """The logits and the tapped layers of `rows`."""
+    """The logits and the tapped layers of `rows`, through the network's own preprocessing."""
+    data = data.for_network(network)
     device, parts = device_of(network), defaultdict(list)
     values = BATCH_VALUES.get(device.type, BATCH_VALUES["cpu"])
     size = int(np.clip(values // np.prod(data.input_shape), 8, 4096))
@@ -63,7 +63,7 @@ def observe(
 
     if cached:
         rows = [digest(panel.rows, panel.gallery), panel.probed]
-        key = [identity_of(network), data.fingerprint, rows, repr(taps)]
+        key = [data.key_for(network), rows, repr(taps)]
         arrays = cache.fetch_arrays("outputs", key, data.records.fingerprint, compute)
     else:
         arrays = compute()

@@ -9,7 +9,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ..auditing import Metrics
-from ..store.files import write_tensors
+from ..store.files import read_tensors, write_tensors
+from ..store.run import Run
 from ..store.tables import write_csv
 from .monitor import EpochAudit
 
@@ -52,6 +53,18 @@ class Resumable(Checkpoint):
         if trainer.strategy.broadcast(last or time.monotonic() - self._saved >= self.seconds):
             trainer.save_checkpoint(self.path, weights_only=False)
             self._saved = time.monotonic()
+
+
+def keep_only_delivered(run: Run) -> None:
+    """Strip a finished run's checkpoint of earlier epochs, and of all that came from its rows."""
+    checkpoint = read_tensors(run.checkpoint) if run.checkpoint.exists() else {}
+    if checkpoint.get("callbacks"):
+        for optimizer in checkpoint.get("optimizer_states", ()):
+            optimizer["state"] = {}
+        kept = checkpoint["vestige"]["kept"]
+        checkpoint["vestige"]["kept"] = {k: kept[k] for k in ("seconds", "epochs", "diverged")}
+        state = {f"network.{name}": value for name, value in run.weights().items()}
+        write_tensors(run.checkpoint, checkpoint | {"state_dict": state, "callbacks": {}})
 
 
 class AtomicCheckpoints(TorchCheckpointIO):

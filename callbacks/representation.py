@@ -1,6 +1,5 @@
 """Mirage's diagnostics after every epoch."""
 
-import copy
 from collections.abc import Sequence
 
 from lightning.pytorch import LightningModule, Trainer
@@ -9,8 +8,8 @@ from torch import nn
 from ..auditing import Metrics, Outputs, Panel
 from ..auditing.metrics import Diagnostics
 from ..datamodules import DataModule
+from ..lightning_modules.refitting import as_before
 from ..networks import Taps, find_taps
-from ..networks.taps import device_of
 from .monitor import EpochAudit, Monitor
 
 
@@ -39,12 +38,12 @@ class RepresentationAudit(EpochAudit):
         self.diagnostics = diagnostics or Diagnostics()
 
     def taps(self, network: nn.Module, data: DataModule) -> Taps:
-        return find_taps(network, data.inputs(data.rows.train[:2], device_of(network)), self.layers)
+        return find_taps(network, data.example_for(network), self.layers)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         if self.original is None and stage != "predict":
-            self.original = copy.deepcopy(self.monitor.network)
+            self.original = as_before(self.monitor.network, self.monitor.data)
 
     def prepare(self, monitor: Monitor) -> None:
         assert self.original is not None

@@ -11,7 +11,6 @@ from ..auditing import ForestAttack, Undefined
 from ..datamodules import DataModule
 from ..datamodules.panels import Part, panel_of
 from ..datamodules.sampling import shuffled
-from ..networks.building import identity_of
 from ..store import cache
 from ..store.hashing import digest
 from .observe import logits_of
@@ -59,8 +58,8 @@ def fit_forest(
     try:
         if not cached:
             return fit()
-        models = [(identity_of(s.network), digest(s.members, s.others)) for s in shadows]
-        key, source = [models, data.fingerprint, sklearn.__version__], data.records.fingerprint
+        models = [(data.key_for(s.network), digest(s.members, s.others)) for s in shadows]
+        key, source = [models, sklearn.__version__], data.records.fingerprint
         arrays = cache.fetch_arrays("forests", key, source, lambda: fit().to_arrays())
         return ForestAttack.from_arrays(arrays)
     except Undefined as reason:

@@ -7,6 +7,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 
 from ..auditing import Metrics
+from ..lightning_modules.retrain import CHOOSES_NOTHING
 from ..store.errors import InputError
 from ..store.files import snapshot
 from .monitor import EpochAudit
@@ -77,6 +78,11 @@ class StopWhenForgotten(EpochAudit):
             state["reason"]
             or f"The run ended before {state['signal']} reached the retrain's level."
         )
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "fit" and getattr(pl_module, "exact", False):
+            raise InputError(f"{type(pl_module).__name__} {CHOOSES_NOTHING}")
+        super().setup(trainer, pl_module, stage)
 
     def on_reading(self, trainer: Trainer, epoch: int, metrics: Metrics) -> None:
         if epoch == 0:

@@ -15,7 +15,9 @@ from .train import RECIPE, add_recipe_arguments
 class Adopt(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
-            "--weights", type=Path | None, help="A state dict, Lightning checkpoint or safetensors."
+            "--weights",
+            type=Path | None,
+            help="A state dict, Lightning checkpoint or safetensors. FILE:KEY names a part.",
         )
         parser.add_argument(
             "--accuracy",

@@ -14,9 +14,10 @@ from ..workflows import audit
 from ..workflows.candidates import case_of_weights
 from ..workflows.lineage import Trained
 from .cli import Command
+from .train import add_attest_argument
 from .unlearn import add_audit_arguments
 
-PASSED_ON = ("references", "margin", "ulira", "html", "trainer", "data")
+PASSED_ON = ("references", "margin", "ulira", "attest", "html", "trainer", "data")
 
 
 class Audit(Command):
@@ -45,6 +46,7 @@ class Audit(Command):
         parser.add_argument(
             "--html", type=bool, default=True, help="Write report.html and figures."
         )
+        add_attest_argument(parser)
         add_audit_arguments(parser)
 
 

@@ -70,10 +70,15 @@ class Command(LightningCLI):
     def instantiate_classes(self) -> None:
         self.options = self._plain(self.config)
         self.options["seed"] = int(self.config.get("seed_everything", 0))
-        # Only what differs from the defaults, so that a run outlives changes to Lightning's.
-        defaults = self._plain(self.parser.get_defaults())["trainer"]
-        trainer = self.options["trainer"]
-        self.options["trainer"] = {k: v for k, v in trainer.items() if v != defaults.get(k)}
+        # Only what was given, so that a run outlives changes to Lightning's defaults.
+        given = self.given.get("trainer") or {}
+        trainer = {k: v for k, v in self.options["trainer"].items() if k in given}
+        self.options["trainer"] = trainer
+        if trainer.get("max_steps", -1) != -1 and (model := self.options.get("model")):
+            # The default number of epochs must not cut those steps short.
+            asked = self.given.get("model") or {}
+            if "epochs" not in asked.get("init_args", asked):
+                model.get("init_args", model).pop("epochs", None)
 
     def need(self, name: str, example: str) -> Any:
         if not self.options.get(name):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..store.errors import InputError, RunError
+from ..store.imports import no_code_from_runs
 
 VERBS = {
     "train": "Train a classifier",
@@ -21,7 +22,8 @@ USAGE = "\n".join(
         "usage: vestige COMMAND [options]\n",
         *(f"  {verb:9}{summary}" for verb, summary in VERBS.items()),
         "\n`vestige COMMAND --help` lists a command's options.",
-        "Exit codes: 0 done, 1 the run failed, 2 bad input, 3 `audit --require` was not met.",
+        "Exit codes: 0 done, 1 the run failed, 2 bad input, 3 `audit --require` was not met,",
+        "143 terminated.",
     ]
 )
 
@@ -42,7 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if verb not in VERBS:
             raise InputError(f"There is no command {verb!r}. Choose from {', '.join(VERBS)}.")
-        return importlib.import_module(f".{verb}", __package__).run(args)
+        with no_code_from_runs():
+            return importlib.import_module(f".{verb}", __package__).run(args)
     except InputError as error:
         return _fail(error, 2)
     except RunError as error:

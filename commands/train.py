@@ -12,7 +12,15 @@ from ..store.settings import instantiate
 from ..workflows import train
 from .cli import SUPPLIED, Command
 
-RECIPE = ("model", "trainer", "layers", "head", "pretrained", "freeze", "seed")
+RECIPE = ("model", "trainer", "layers", "head", "pretrained", "freeze", "attest", "seed")
+
+
+def add_attest_argument(parser: LightningArgumentParser) -> None:
+    parser.add_argument(
+        "--attest",
+        type=str | None,
+        help="How you know that the starting weights never saw this data. The report quotes it.",
+    )
 
 
 def add_recipe_arguments(parser: LightningArgumentParser) -> None:
@@ -30,6 +38,7 @@ def add_recipe_arguments(parser: LightningArgumentParser) -> None:
         type=str | None,
         help="The weights that training starts from: a file, or a name on the Hugging Face Hub.",
     )
+    add_attest_argument(parser)
     parser.add_argument(
         "--freeze", type=list[str] | None, help="Layers that training leaves alone."
     )

@@ -99,4 +99,8 @@ def run(args: list[str]) -> int:
         )
     if result.finished:
         print_unlearned(result)
+        options = manifest["method"]["init_args"]
+        # A rate of 0, or no epochs, asks for no change.
+        if not manifest["changed"] and 0 not in (options.get("lr"), options.get("epochs")):
+            raise RunError("Nothing was forgotten. Try --tune, or another method.")
     return 0

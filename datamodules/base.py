@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,21 +11,39 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
-from torch import Tensor
+from torch import Tensor, nn
 
+from ..networks import preprocessing_of
+from ..networks.identity import identity_of
+from ..networks.taps import device_of
 from ..store import cache
+from ..store.code import code_digest, modules_of
 from ..store.errors import InputError, listing
 from ..store.hashing import derive_seed, digest
 from ..store.settings import Settings, class_path
 from .batches import Batch, Loader, Pass
+from .preprocessing import Encoder, Preprocessing
 from .records import TEST, TRAIN, UNSEEN, Records
 from .request import Request
 from .rows import Rows
-from .sampling import partition, sample
+from .sampling import partition, partition_by_id, sample, sample_by_id
 from .sources import signature
 
-# Raise this when a reader's output changes, so that cached copies are decoded again.
-READER_VERSION = 1
+
+@dataclass(frozen=True)
+class Question:
+    """An option whose default may not be what an adopted model's training did.
+
+    Attributes:
+        rows: The rows that it affects.
+        answers: The values to try on the model. Empty if the model cannot tell.
+        text: Ends a sentence about those rows, and asks the user.
+    """
+
+    option: str
+    rows: np.ndarray
+    answers: tuple
+    text: str
 
 
 class DataModule(Settings, LightningDataModule):
@@ -37,8 +55,10 @@ class DataModule(Settings, LightningDataModule):
         unseen_fraction: Share to set aside as non-members. By default the test rows serve.
         shadow_fraction: Share to reserve for shadow models. By default the references serve.
         first_rows: Split only this many rows from the start of the training source.
-        train_rows: Keep a stratified sample of this many training rows.
-        test_rows: Keep a stratified sample of this many test rows.
+        train_rows: Keep a sample of this many training rows.
+        test_rows: Keep a sample of this many test rows.
+        stratify: Give each split its exact share of every class, as the public datasets do. A
+            row's side then depends on the other rows' labels, even once those are forgotten.
         split_seed: Decides the splits.
     """
 
@@ -48,10 +68,11 @@ class DataModule(Settings, LightningDataModule):
     first_rows: int | None = None
     train_rows: int | None = None
     test_rows: int | None = None
+    stratify: bool = False
     split_seed: int = 0
 
-    # Whether `read` fits something on the training rows, and so depends on the split.
-    fits_on_split: ClassVar[bool] = False
+    # Whether `read` draws its rows by `split_seed`.
+    draws_rows: ClassVar[bool] = False
     # Options that act on batches and leave the decoded arrays as they are.
     batch_options: ClassVar[tuple[str, ...]] = ()
     # For users' own data: how to give held-out rows, which an adopted model cannot do without.
@@ -59,6 +80,9 @@ class DataModule(Settings, LightningDataModule):
 
     def __post_init__(self) -> None:
         self._on_device: dict[torch.device, Tensor | None] = {}
+        # Views of this data share these.
+        self._fitted: dict[str, Preprocessing | None] = {}
+        self._encoders: dict[str, Encoder] = {}
 
     def check(self) -> None:
         for name in ("test_fraction", "unseen_fraction", "shadow_fraction"):
@@ -77,28 +101,39 @@ class DataModule(Settings, LightningDataModule):
         """Turn stored values into the network's input. A generator asks for augmentation."""
         return x.float()
 
+    def fit_preprocessing(self, rows: np.ndarray) -> Preprocessing | None:
+        """Whatever must be learned from training rows. `read` itself must learn nothing."""
+        return None
+
+    def load_preprocessing(self, fitted: dict[str, Any]) -> Preprocessing | None:
+        return None
+
+    def code(self) -> str:
+        """A hash of the code that reads and transforms the rows."""
+        return code_digest(modules_of([self]))
+
     def about_inputs(self) -> str:
         """A sentence for messages about a network that does not fit."""
-        fitted = self.records.notes.get("preprocessing", {}).get("inputs", ())
-        names = [
-            f"{c['column']}={k}" if k else c["column"]
-            for c in fitted
-            for k in c.get("categories", [""])
-        ]
+        names = (
+            [slot.name for slot in self.preprocessing.slots if slot] if self.preprocessing else []
+        )
         return f" The inputs are {listing(names, 40)}." if names else ""
 
     def other_preprocessing(self) -> Iterator[tuple[str, "DataModule"]]:
         """The same rows under other common options, to check an adopted model against."""
         return iter(())
 
+    def open_questions(self) -> list[Question]:
+        return []
+
     @cached_property
     def records(self) -> Records:
         sources = self.sources()
         if not sources:
             return self.read(Path())
-        ignored = {*self.batch_options, *(() if self.fits_on_split else DataModule().settings())}
+        ignored = {*self.batch_options, *(() if self.draws_rows else DataModule().settings())}
         options = {name: value for name, value in self.settings().items() if name not in ignored}
-        key = [READER_VERSION, class_path(type(self)), options, [signature(s) for s in sources]]
+        key = [self.code(), class_path(type(self)), options, [signature(s) for s in sources]]
 
         def decode(folder: Path) -> str:
             records = self.read(folder)
@@ -109,7 +144,7 @@ class DataModule(Settings, LightningDataModule):
 
     @property
     def fingerprint(self) -> str:
-        """A hash of everything that decides what the network is fed."""
+        """A hash of the rows, and of the options that decide what a network is fed."""
         options = {name: getattr(self, name) for name in self.batch_options}
         return digest(self.records.fingerprint, options)
 
@@ -123,16 +158,18 @@ class DataModule(Settings, LightningDataModule):
         if share is None and len(test) == 0:
             share = 0.2
         shares = [share or 0, self.unseen_fraction, self.shadow_fraction]
-        cut, spare, shadow, train = partition(
+        divide, draw = (partition, sample) if self.stratify else (partition_by_id, sample_by_id)
+        cut, spare, shadow, train = divide(
             records, pool[: self.first_rows], shares, "split", self.split_seed
         )
-        train = sample(records, train, self.train_rows, "train", self.split_seed)
+        train = draw(records, train, self.train_rows, "train", self.split_seed)
         test = test if share is None else cut
-        test = sample(records, test, self.test_rows, "test", self.split_seed)
+        test = draw(records, test, self.test_rows, "test", self.split_seed)
         if len(train) == 0 or len(test) == 0:
             raise InputError(
                 f"The split leaves {len(train)} rows to train on and {len(test)} held out, and "
-                "both are needed. Change --data.test_fraction and the other fractions."
+                "both are needed. Change --data.test_fraction, the other fractions, or "
+                "--data.split_seed."
             )
         unseen = spare if len(spare) else unseen if len(unseen) else test
         # A copy of a training row is not a non-member.
@@ -145,7 +182,9 @@ class DataModule(Settings, LightningDataModule):
 
     def training_on(self, rows: np.ndarray) -> Self:
         """This data with other training rows and nothing to forget."""
-        return self.with_rows(replace(self.rows, train=rows, forget=rows[:0], classes=()))
+        return self.with_rows(
+            replace(self.rows, train=rows, forget=rows[:0], classes=(), before=None)
+        )
 
     def twins(self) -> dict[str, list[str]]:
         """The ids of forgotten rows with exact copies in the retain set, and of those copies."""
@@ -157,9 +196,58 @@ class DataModule(Settings, LightningDataModule):
         return {str(records.ids[row]): copies[records.contents[row]][:10] for row in twinned}
 
     def with_rows(self, rows: Rows) -> Self:
-        other = copy.copy(self)
-        other.rows = rows
+        """The preprocessing is then fitted anew, on the rows that are retained."""
+        other = self._view(rows=rows)
+        vars(other).pop("preprocessing", None)
         return other
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing | None:
+        """Fitted on the retained rows, for a network as wide as before any request."""
+        fitted, first = self.fitted_on(self.rows.retain), self.first_preprocessing
+        return fitted.as_wide_as(first) if fitted and first else None
+
+    @property
+    def first_preprocessing(self) -> Preprocessing | None:
+        return self.fitted_on(self._first_rows)
+
+    def fitted_on(self, rows: np.ndarray) -> Preprocessing | None:
+        if (key := digest(rows)) not in self._fitted:
+            self._fitted[key] = self.fit_preprocessing(rows)
+        return self._fitted[key]
+
+    def with_preprocessing(self, preprocessing: Preprocessing | None) -> Self:
+        return self if preprocessing is None else self._view(preprocessing=preprocessing)
+
+    def for_network(self, network: nn.Module) -> Self:
+        """This data through the network's own preprocessing, where that is known."""
+        fitted = preprocessing_of(network)
+        return self.with_preprocessing(self.load_preprocessing(fitted) if fitted else None)
+
+    def example_for(self, network: nn.Module) -> Tensor:
+        """Two retained rows, to try the network on."""
+        return self.for_network(network).inputs(
+            np.resize(self.rows.retain[:2], 2), device_of(network)
+        )
+
+    def key_for(self, network: nn.Module) -> str:
+        """A hash of all that decides the network's outputs on these rows."""
+        own = self.for_network(network)
+        x = own.inputs(np.arange(4) % len(self.records), device_of(network))
+        fitted = own.preprocessing and own.preprocessing.fingerprint
+        return digest(identity_of(network, x), self.fingerprint, fitted, self.code())
+
+    def _view(self, **changes: Any) -> Self:
+        # Read and split once, before the copy, and not once for every view.
+        _ = self.rows, self._first_rows
+        other = copy.copy(self)
+        vars(other).pop("input_shape", None)
+        vars(other).update(changes)
+        return other
+
+    @cached_property
+    def _first_rows(self) -> np.ndarray:
+        return self.rows.train
 
     @property
     def augments(self) -> bool:
@@ -183,6 +271,11 @@ class DataModule(Settings, LightningDataModule):
         device: torch.device | str = "cpu",
         generator: torch.Generator | None = None,
     ) -> Tensor:
+        if fitted := self.preprocessing:
+            if fitted.fingerprint not in self._encoders:
+                self._encoders[fitted.fingerprint] = fitted.encoder(self.records)
+            x = self._encoders[fitted.fingerprint](self.records.x[rows])
+            return self.transform(torch.from_numpy(x).to(device), generator)
         stored = self._resident(torch.device(device))
         if stored is None:
             return self.transform(torch.from_numpy(self.records.take(rows)).to(device), generator)
@@ -207,7 +300,7 @@ class DataModule(Settings, LightningDataModule):
         # Each epoch has its own order, and may have its own rows.
         self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
         if plan := getattr(module, "epoch_loader", None):
-            return plan(self, device)
+            return plan(device)
         # A user's own LightningModule gets its rank's share of the rows.
         ranks, rows = self.trainer.world_size, self.rows.retain
         rows = np.resize(rows, -(-len(rows) // ranks) * ranks)[self.trainer.global_rank :: ranks]
@@ -224,10 +317,17 @@ class DataModule(Settings, LightningDataModule):
         """The 30% of `rows` that may choose a model, and the 70% that judge it."""
         return partition(self.records, rows, [0.3], "monitor", self.split_seed)
 
+    def held_out(self) -> list[np.ndarray]:
+        """The monitor and the audit part of the test and unseen rows, which overlap."""
+        return self.monitor_and_audit(np.union1d(self.rows.test, self.rows.unseen))
+
     def _held_out(self, part: int) -> Loader:
         assert self.trainer is not None
-        rows = self.monitor_and_audit(self.rows.test)[part]
-        return self.in_order(rows, self.trainer.strategy.root_device)
+        module, rows = self.trainer.lightning_module, self.held_out()[part]
+        data = self.for_network(getattr(module, "network", module))
+        return data.in_order(
+            np.intersect1d(rows, self.rows.test), self.trainer.strategy.root_device
+        )
 
     def _resident(self, device: torch.device) -> Tensor | None:
         """All inputs on the GPU, if they leave most of it free."""

@@ -59,6 +59,7 @@ class BinaryRows(DataModule):
     """
 
     root: Path | None = None
+    stratify: bool = True
 
     archive: ClassVar[str]
     member: ClassVar[str]

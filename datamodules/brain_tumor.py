@@ -15,6 +15,7 @@ class BrainTumor(ImageFiles):
     """
 
     root: Path | None = None
+    stratify: bool = True
     flip: bool = True
 
     def sources(self) -> list[Path]:

@@ -46,11 +46,6 @@ DAYS = [
 TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
-def fold(text: str) -> str:
-    """`Paris`, `PARIS` and `Paris.` are one category."""
-    return unicodedata.normalize("NFKC", text).casefold().rstrip(".").strip() or text
-
-
 @dataclass(frozen=True)
 class Column:
     """One column of one file: its distinct texts, and each row's index into them."""

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..store.errors import InputError
-from .images import ImageFiles, is_image
+from .images import ImageFiles
+from .pictures import is_image
 from .records import TEST, TRAIN, Records
 from .sources import download, members, reading, where
 
@@ -24,6 +25,7 @@ class CIFAR10(ImageFiles):
     """
 
     root: Path | None = None
+    stratify: bool = True
     mean: tuple[float, ...] = (0.4914, 0.4822, 0.4465)
     std: tuple[float, ...] = (0.2470, 0.2435, 0.2616)
     flip: bool = True

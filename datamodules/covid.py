@@ -15,6 +15,7 @@ class COVID19(ImageFiles):
     """
 
     root: Path | None = None
+    stratify: bool = True
     flip: bool = True
 
     def sources(self) -> list[Path]:

@@ -12,6 +12,7 @@ class Digits(DataModule):
     """1,797 handwritten digits of 8×8 pixels (Alpaydin and Kaynak, UCI)."""
 
     test_fraction: float | None = 0.5
+    stratify: bool = True
 
     def read(self, folder: Path) -> Records:
         from sklearn.datasets import load_digits

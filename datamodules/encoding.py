@@ -1,4 +1,4 @@
-"""Turn a table's columns into a network's inputs and labels."""
+"""Turn a table's columns into numbers, categories and labels. Nothing is fitted here."""
 
 import re
 from collections import Counter
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..store.errors import InputError, listing
-from .cells import MISSING, Column, decimal_mark, fold
+from .cells import MISSING, Column, decimal_mark
 from .sheets import MAX_COLUMNS, Sheet
+from .spellings import category_names, fold
 
 MAX_CATEGORIES = 1000
 MAX_CLASSES = 10_000
@@ -19,12 +20,22 @@ WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:[.,]0+)?")
 
 @dataclass(frozen=True)
 class Feature:
-    """Numbers, or indices into `categories`. NaN is missing."""
+    """NaN is missing.
+
+    Attributes:
+        values: Numbers, or indices into `texts`, which has every spelling.
+        meanings: The same, but equal for all spellings of one category.
+    """
 
     name: str
     kind: str
+    exact: bool
     values: np.ndarray
-    categories: list[str]
+    meanings: np.ndarray
+    texts: list[str]
+
+    def about(self) -> dict[str, Any]:
+        return {"column": self.name, "kind": self.kind, "exact": self.exact, "texts": self.texts}
 
 
 def read_features(
@@ -39,21 +50,27 @@ def read_features(
         or decimal_mark([file[name] for name in names if name not in exact], sheet.separator)
         for file, sheet in zip(files, sheets, strict=True)
     ]
-    features = []
+    features, width = [], len(names)
     for name in names:
         columns = [file.pop(name) for file in files]
         kind = "category" if name in exact else columns[0].kind
-        categories: list[str] = []
+        texts: list[str] = []
         if kind == "category":
-            codes, categories = _categories(columns, name in exact)
-            values = np.where(codes < 0, np.nan, codes)
+            (spelled, texts), (codes, categories) = (
+                _categories(columns, as_spelled) for as_spelled in (True, name in exact)
+            )
+            values, meanings = (np.where(c < 0, np.nan, c) for c in (spelled, codes))
+            width += len(categories) - 1
             if name not in exact:
                 _refuse_free_text(columns[0], categories, len(codes))
         elif kind == "date":
-            values = np.concatenate([column.days(dates) for column in columns])
+            values = meanings = np.concatenate([column.days(dates) for column in columns])
         else:
-            values = np.concatenate([c.numbers(m) for c, m in zip(columns, marks, strict=True)])
-        features.append(Feature(name, kind, values, categories))
+            numbers = [c.numbers(m) for c, m in zip(columns, marks, strict=True)]
+            values = meanings = np.concatenate(numbers)
+        features.append(Feature(name, kind, name in exact, values, meanings, texts))
+    if width > MAX_COLUMNS:
+        raise InputError(f"The table makes {width:,} inputs, past the limit of {MAX_COLUMNS:,}.")
     return features
 
 
@@ -89,44 +106,6 @@ def label_codes(
     return np.array([index[fold(name)] for name in found])[codes], classes
 
 
-def encode(
-    features: Sequence[Feature], train: np.ndarray, scale: str, fill: str
-) -> tuple[np.ndarray, list[dict[str, Any]]]:
-    """The inputs, and a description of each column that is enough to prepare new rows."""
-    numeric = [feature for feature in features if feature.kind != "category"]
-    seen = [
-        (feature, np.unique(feature.values[train][~np.isnan(feature.values[train])]).astype(int))
-        for feature in features
-        if feature.kind == "category"
-    ]
-    width = len(numeric) + sum(len(codes) for _, codes in seen)
-    if width > MAX_COLUMNS:
-        raise InputError(f"The table makes {width:,} inputs, past the limit of {MAX_COLUMNS:,}.")
-    x, fitted = np.zeros((len(features[0].values), width), np.float32), []
-    for at, feature in enumerate(numeric):
-        known = feature.values[train][~np.isnan(feature.values[train])]
-        filler = 0.0
-        if fill != "zero" and len(known):
-            filler = float(known.mean() if fill == "mean" else np.median(known))
-        values = np.nan_to_num(feature.values, nan=filler)
-        offset, spread = 0.0, 1.0
-        if scale == "standard":
-            offset, spread = values[train].mean(), values[train].std()
-        elif scale == "minmax":
-            offset, spread = values[train].min(), np.ptp(values[train])
-        spread = spread if np.ptp(values[train]) > 0 else 1.0
-        x[:, at] = (values - offset) / spread
-        about = {"fill": filler, "subtract": float(offset), "divide": float(spread)}
-        fitted.append({"column": feature.name, "kind": feature.kind, **about})
-    at = len(numeric)
-    for feature, codes in seen:
-        x[:, at : at + len(codes)] = feature.values[:, None] == codes
-        names = [feature.categories[code] for code in codes]
-        fitted.append({"column": feature.name, "kind": "category", "categories": names})
-        at += len(codes)
-    return x, fitted
-
-
 def _categories(columns: Sequence[Column], exact: bool) -> tuple[np.ndarray, list[str]]:
     """Each row's category (-1 if blank), and the sorted names, in their commonest spelling."""
     key = str if exact else fold
@@ -134,10 +113,7 @@ def _categories(columns: Sequence[Column], exact: bool) -> tuple[np.ndarray, lis
     for column in columns:
         for text, count in zip(column.texts, np.bincount(column.codes).tolist(), strict=True):
             counts[text] += count
-    spelling = {key(text): text for text in sorted(counts, key=lambda t: (counts[t], t)) if text}
-    names = sorted(spelling.values())
-    if all(re.fullmatch(r"[+-]?\d+", name) for name in names):
-        names.sort(key=int)
+    names = category_names(counts, exact)
     index = {key(name): at for at, name in enumerate(names)}
     codes = [np.array([index.get(key(text), -1) for text in c.texts])[c.codes] for c in columns]
     return np.concatenate(codes), names

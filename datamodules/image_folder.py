@@ -1,12 +1,34 @@
 """The user's own images, in one folder per class."""
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ..store.errors import InputError, listing
+from .base import Question
 from .images import ImageFiles
 from .layout import Entry, arranged, class_folders, id_as_typed
 from .records import TEST, Records
+
+QUESTIONS: dict[str, tuple[tuple, str]] = {
+    "upright": (
+        (True, False),
+        "carry an EXIF rotation, which torchvision and Pillow ignore and OpenCV applies. Say "
+        "whether your training turned them: --data.upright true or false.",
+    ),
+    "bits": (
+        (8, 12, 16),
+        "have 16-bit pixels. Say how your training scaled them: --data.bits 12 for a division by "
+        "4,095, 16 for 65,535, or 8 for Pillow's convert(), which clips at 255.",
+    ),
+    "any_suffix": (
+        (),
+        "lack a usual suffix, so torchvision skips them. Say whether your training read them: "
+        "--data.any_suffix true or false.",
+    ),
+}
 
 
 class ImageFolder(ImageFiles):
@@ -45,12 +67,23 @@ class ImageFolder(ImageFiles):
             entries += found
         order, columns = arranged(entries, self.classes)
         groups = self._groups(self.manifest, columns["ids"]) if self.manifest else None
+        unusual = defaultdict(list)
+        for row, at in enumerate(order):
+            for option in decoded.quirks[at]:
+                unusual[option].append(row)
         return Records.of(
             decoded.arrange(order),
             **columns,
             groups=groups,
-            notes={"id": self.id, "group": self.group},
+            notes={"id": self.id, "group": self.group, "unusual": dict(unusual)},
         )
+
+    def open_questions(self) -> list[Question]:
+        return [
+            Question(option, np.array(rows), *QUESTIONS[option])
+            for option, rows in self.records.notes["unusual"].items()
+            if getattr(self, option) is None
+        ]
 
     def check(self) -> None:
         super().check()

@@ -1,32 +1,24 @@
 """Decode image files into one array on disk."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import prod
 from pathlib import Path, PurePosixPath
-from typing import IO, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from PIL import Image
 from tqdm import tqdm
 
-from ..store.errors import InputError
+from ..store.errors import InputError, listing
 from .layout import arranged, class_folders
+from .pictures import content_if_image, is_image, open_picture
 from .pixels import PixelData
 from .records import Records
 from .sources import members, reading, where
 
-SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-# Content decides the format, whatever the suffix. Pillow hands some others to outside programs.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
-MAX_PIXELS = 64_000_000
 CHUNK_BYTES = 2**26
-
-
-def is_image(name: PurePosixPath) -> bool:
-    return name.suffix.lower() in SUFFIXES
 
 
 class ImageFiles(PixelData):
@@ -36,11 +28,18 @@ class ImageFiles(PixelData):
         size: Images are resized to this many pixels square (bilinear, aspect ratio ignored).
         resize: Instead, scale the shorter side to this and crop the centre to `size`.
         channels: 3 for RGB, or 1 for greyscale.
+        upright: Turn photos as their EXIF tag says. By default they are turned.
+        bits: How many bits the values of 16-bit files use; larger values become white. By
+            default 8, 12 or 16, as the values show.
+        any_suffix: Also read images whose names lack a usual suffix. By default they are read.
     """
 
     size: int = 32
     resize: int | None = None
     channels: int = 3
+    upright: bool | None = None
+    bits: int | None = None
+    any_suffix: bool | None = None
 
     largest_size: ClassVar[int] = 2048
 
@@ -49,6 +48,7 @@ class ImageFiles(PixelData):
         self.require(0 < self.size <= self.largest_size, "size", f"1 to {self.largest_size}")
         self.require(self.size <= (self.resize or self.size) <= 4096, "resize", "`size` to 4096")
         self.require(self.channels in (1, 3), "channels", "1 or 3")
+        self.require(self.bits is None or 8 <= self.bits <= 16, "bits", "8 to 16")
 
     def read_class_folders(
         self, folder: Path, wanted: Callable[[PurePosixPath], bool] = lambda name: True
@@ -66,11 +66,9 @@ class ImageFiles(PixelData):
 
         def decode(chunk: list[tuple[Path, PurePosixPath, bytes]]) -> None:
             parts = pool.map(lambda part: [self._decode(*one) for one in part], _parts(chunk))
-            file.writelines(image for part in parts for image in part)
-
-        def files(root: Path) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
-            found = members(root, lambda name: is_image(name) and wanted(name), whole=True)
-            return iter(tqdm(found, "Decoding", unit=" images", delay=2, leave=False, disable=None))
+            for pixels, quirks in (image for part in parts for image in part):
+                file.write(pixels)
+                decoded.quirks.append(quirks)
 
         with (
             decoded.scratch.open("wb") as file,
@@ -79,32 +77,46 @@ class ImageFiles(PixelData):
             for root in roots:
                 chunk, held = [], 0
                 with reading(root):
-                    for name, stream in files(root):
-                        chunk.append((root, name, stream.read()))
+                    for name, content in self._files(root, wanted):
+                        chunk.append((root, name, content))
                         decoded.names.append((root, name))
-                        held += max(len(chunk[-1][2]), prod(decoded.shape))
+                        held += max(len(content), prod(decoded.shape))
                         if held > CHUNK_BYTES:
                             decode(chunk)
                             chunk, held = [], 0
                 decode(chunk)
+        depths = {q["bits"]: at for at, q in enumerate(decoded.quirks) if "bits" in q}
+        if self.bits is None and len(depths) > 1:
+            examples = [f"{where(*decoded.names[at])} ({bits})" for bits, at in depths.items()]
+            raise InputError(
+                f"The 16-bit files differ in how many bits their values use: {listing(examples)}. "
+                f"If some are merely dark, add --data.bits {max(depths)}. Otherwise convert them "
+                "to one depth."
+            )
         return decoded
 
-    def _decode(self, root: Path, name: PurePosixPath, content: bytes) -> bytes:
-        try:
-            image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            image = self._resized(_eight_bit(image).convert("RGB" if self.channels == 3 else "L"))
-        except Image.DecompressionBombError as error:
-            raise InputError(
-                f"{where(root, name)} has more than the limit of {MAX_PIXELS:,} pixels. Shrink it."
-            ) from error
-        except (OSError, ValueError, SyntaxError) as error:
-            cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
-            raise InputError(
-                f"{where(root, name)} is not a readable image ({cause}). Replace or remove it."
-            ) from error
-        return b"".join(band.tobytes() for band in image.split())
+    def _files(
+        self, root: Path, wanted: Callable[[PurePosixPath], bool]
+    ) -> Iterator[tuple[PurePosixPath, bytes]]:
+        sniffs = self.any_suffix is not False
+        found = members(root, lambda name: (sniffs or is_image(name)) and wanted(name), is_image)
+        for name, stream in tqdm(
+            found, "Decoding", unit=" images", delay=2, leave=False, disable=None
+        ):
+            if is_image(name):
+                yield name, stream.read()
+            elif content := content_if_image(stream, name, where(root, name)):
+                yield name, content
+
+    def _decode(
+        self, root: Path, name: PurePosixPath, content: bytes
+    ) -> tuple[bytes, dict[str, Any]]:
+        mode = "RGB" if self.channels == 3 else "L"
+        image, quirks = open_picture(
+            content, lambda: where(root, name), mode, self.upright is not False, self.bits
+        )
+        quirks |= {} if is_image(name) else {"any_suffix": True}
+        return b"".join(band.tobytes() for band in self._resized(image).split()), quirks
 
     def _resized(self, image: Image.Image) -> Image.Image:
         if self.resize is None:
@@ -115,12 +127,17 @@ class ImageFiles(PixelData):
 
 
 class Decoded:
-    """Images in the order that their source gave them."""
+    """Images in the order that their source gave them.
+
+    Attributes:
+        quirks: For each image, the options that decide how it is read, with their default there.
+    """
 
     def __init__(self, folder: Path, shape: tuple[int, int, int]) -> None:
         self.folder, self.shape = folder, shape
         self.scratch = folder / "unsorted"
         self.names: list[tuple[Path, PurePosixPath]] = []
+        self.quirks: list[dict[str, Any]] = []
 
     def arrange(self, order: Sequence[int]) -> np.ndarray:
         """Write the images in `order` to `x.npy`, and map it."""
@@ -141,12 +158,3 @@ def _parts(chunk: list) -> Iterator[list]:
     large = sum(len(content) for _, _, content in chunk) > 8000 * len(chunk)
     step = 16 if large else max(len(chunk), 1)
     return (chunk[start : start + step] for start in range(0, len(chunk), step))
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):
-        # Pillow's own conversion would clip nearly every pixel to white.
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode in ("I", "F"):
-        raise ValueError("32-bit pixels have no fixed range")
-    return image.convert("RGBA") if "transparency" in image.info else image

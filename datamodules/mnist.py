@@ -31,6 +31,7 @@ class MNIST(PixelData):
     """
 
     root: Path | None = None
+    stratify: bool = True
     mean: tuple[float, ...] = (0.1307,)
     std: tuple[float, ...] = (0.3081,)
 

@@ -27,6 +27,7 @@ class ModelNet10(PixelData):
     """
 
     root: Path | None = None
+    stratify: bool = True
     render: Literal["depth", "vertices"] = "depth"
     size: int = 32
 

@@ -34,6 +34,7 @@ class MuFac(ImageFiles):
     """
 
     root: Path | None = None
+    stratify: bool = True
     size: int = 128
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)

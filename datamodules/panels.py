@@ -27,12 +27,9 @@ def panel_of(data: DataModule, part: Part, against_retained: bool = False) -> Pa
     limits = dict(LIMITS[part])
     if rows.classes:
         limits["forget"] = limits["forget"] or FORGOTTEN_CLASS_ROWS
-    # Test and unseen rows overlap, so they are cut as one.
-    held_out = np.union1d(rows.test, rows.unseen)
-    forget, retain, held_out = (
-        data.monitor_and_audit(some)[part == "audit"]
-        for some in (rows.forget, rows.retain, held_out)
-    )
+    side = part == "audit"
+    forget, retain = (data.monitor_and_audit(some)[side] for some in (rows.forget, rows.retain))
+    held_out = data.held_out()[side]
     test, unseen = np.intersect1d(held_out, rows.test), np.intersect1d(held_out, rows.unseen)
     test = test[~np.isin(records.y[test], rows.gone)]
     unseen = unseen[~np.isin(records.y[unseen], list(set(rows.gone) - set(rows.classes)))]

@@ -43,8 +43,7 @@ class PixelData(DataModule):
         usual = [([0.0], [1.0]), ([0.5], [0.5]), ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
         for mean, std in usual[: 2 + (self.input_shape[0] == 3)]:
             if (tuple(mean), tuple(std)) != (self.mean, self.std):
-                other = self.with_rows(self.rows)
-                other.mean, other.std = tuple(mean), tuple(std)
+                other = self._view(mean=tuple(mean), std=tuple(std))
                 yield f"--data.mean '{mean}' --data.std '{std}'", other
 
     def statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:

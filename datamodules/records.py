@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
@@ -25,7 +25,7 @@ class Records:
     """Build with `Records.of`.
 
     Attributes:
-        x: One entry per row: an array, a memory map or a CSR matrix.
+        x: Each row before any fitted preprocessing: an array, a memory map or a CSR matrix.
         parts: The source's own split: TRAIN, TEST or UNSEEN.
         groups: The person that each row belongs to, where known.
         keys: A hash of each row's group, or else its id. Seeded splits depend on these alone.
@@ -77,7 +77,7 @@ class Records:
                 f"Each row needs an id of its own, but these repeat: {listing(repeated)}."
             )
         keys = hash_texts(ids if groups is None else groups)
-        contents = _hash_rows(x) + y.astype(np.uint64)
+        contents = hash_rows(x) + y.astype(np.uint64)
         fingerprint = digest(contents, y, ids.tolist(), parts, keys, names, list(x.shape))
         return cls(x, y, ids, names, parts, groups, keys, contents, fingerprint, notes or {})
 
@@ -86,11 +86,6 @@ class Records:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return self.x[rows].toarray() if sparse.issparse(self.x) else np.take(self.x, rows, 0)
-
-    def with_inputs(self, x: Any, **notes: Any) -> Self:
-        """The same rows after a preprocessing step. Copies are still judged on the raw values."""
-        fingerprint = digest(self.fingerprint, _hash_rows(x))
-        return replace(self, x=x, fingerprint=fingerprint, notes=self.notes | notes)
 
     def save(self, folder: Path) -> None:
         arrays = {name: getattr(self, name) for name in ARRAYS}
@@ -129,7 +124,7 @@ def hash_texts(texts: np.ndarray) -> np.ndarray:
     return _hashes(text.encode(errors="surrogateescape") for text in texts.tolist())
 
 
-def _hash_rows(x: Any) -> np.ndarray:
+def hash_rows(x: Any) -> np.ndarray:
     if sparse.issparse(x):
         x.sort_indices()
         spans = map(slice, x.indptr[:-1], x.indptr[1:])

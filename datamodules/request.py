@@ -28,6 +28,8 @@ class Request:
         official: The forget set that the dataset's authors fixed. Only MuFac has one.
         seed: Decides which rows a fraction takes.
         column: The column of that file to read, if it is not named as in the data.
+        exact_spelling: Names in the data that differ from the request's only in case, spaces or
+            a number's form are someone else's. By default they stop the run.
         named: The ids or people that the request came to. A manifest keeps them.
     """
 
@@ -39,6 +41,7 @@ class Request:
     official: bool | None = None
     seed: int = 0
     column: str | None = None
+    exact_spelling: bool | None = None
     named: list[str] | None = None
 
     def __post_init__(self) -> None:
@@ -75,7 +78,7 @@ class Request:
         source = Path(source).expanduser().resolve() if is_file else [str(name) for name in source]
         changes: dict[str, Any] = {
             way: source,
-            "named": names_in(source, way, self.column, records),
+            "named": names_in(source, way, self.column, bool(self.exact_spelling), records),
         }
         return replace(self, **changes)
 
@@ -117,7 +120,8 @@ class Request:
                 f"The request selects all {len(train)} training rows and leaves nothing to "
                 "retain. Ask for less, or delete the model."
             )
-        rows = replace(rows, train=train, forget=forget, classes=classes, gone=rows.gone + classes)
+        gone = rows.gone + classes
+        rows = replace(rows, train=train, forget=forget, classes=classes, gone=gone, before=rows)
         if self.named is not None:
             # Nothing of those who asked is used again, not even as a held-out row.
             asked = self._is_named(records)

@@ -22,6 +22,7 @@ class Rows:
         forget: The part of `train` that the current request removes.
         classes: The classes that the current request removes.
         gone: The classes that this and earlier requests removed.
+        before: The rows before the current request.
     """
 
     train: np.ndarray
@@ -31,6 +32,14 @@ class Rows:
     forget: np.ndarray = field(default_factory=no_rows)
     classes: tuple[int, ...] = ()
     gone: tuple[int, ...] = ()
+    before: "Rows | None" = None
+
+    def history(self) -> list["Rows"]:
+        """The rows before any request, and after each."""
+        found = [self]
+        while found[-1].before is not None:
+            found.append(found[-1].before)
+        return found[::-1]
 
     @cached_property
     def retain(self) -> np.ndarray:

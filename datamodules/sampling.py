@@ -54,3 +54,21 @@ def partition(
         starts = np.append(np.unique(tickets, return_index=True)[1], len(rows))
         cuts = starts[np.abs(starts[:, None] - cuts).argmin(0)]
     return [np.sort(part) for part in np.split(order, cuts)]
+
+
+def partition_by_id(
+    records: Records, rows: np.ndarray, shares: Sequence[float], *purpose: object
+) -> list[np.ndarray]:
+    """As `partition`, with shares that are only near, so that no row's side depends on another."""
+    draws = lottery(records.keys[rows], *purpose) / 2.0**64
+    sides = np.searchsorted(np.cumsum(shares), draws, "right")
+    return [rows[sides == side] for side in range(len(shares) + 1)]
+
+
+def sample_by_id(
+    records: Records, rows: np.ndarray, count: int | None, *purpose: object
+) -> np.ndarray:
+    """As `sample`, but blind to labels."""
+    if count is None or len(rows) <= count:
+        return rows
+    return np.sort(rows[np.argsort(lottery(hash_texts(records.ids[rows]), *purpose))[:count]])

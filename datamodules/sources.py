@@ -28,18 +28,20 @@ def signature(path: Path) -> str:
 
 
 def members(
-    root: Path, wanted: Callable[[PurePosixPath], bool], whole: bool = False
+    root: Path,
+    wanted: Callable[[PurePosixPath], bool],
+    whole: Callable[[PurePosixPath], bool] | bool = False,
 ) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
     """Open each wanted file of a folder, an archive or a lone file. Nothing is unpacked to disk.
 
-    Read each stream before asking for the next, and inside `reading(root)`. Say `whole` if a
-    file is to be read into memory in one piece, so that huge ones are refused first.
+    Read each stream before asking for the next, and inside `reading(root)`. `whole` says which
+    files are to be read into memory in one piece, so that huge ones are refused first.
     """
 
     def takes(name: PurePosixPath, size: int) -> bool:
         if not wanted(name):
             return False
-        if whole and size > MAX_FILE_BYTES:
+        if size > MAX_FILE_BYTES and (whole(name) if callable(whole) else whole):
             limit = f"{MAX_FILE_BYTES // 2**20} MiB"
             raise InputError(f"{where(root, name)} is past the limit of {limit} for one file.")
         return True

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from ..store.errors import InputError, listing
+from ..store.hashing import digest
 from .base import DataModule
 from .records import TEST, TRAIN, Records
+from .scaling import TablePreprocessing
+from .spellings import fold
 
 if TYPE_CHECKING:
     from .sheets import Sheet
@@ -20,7 +23,8 @@ class Table(DataModule):
     """A CSV, TSV or Parquet file of numbers, categories and dates.
 
     The network gets the numeric and date columns in the file's order, then one 0/1 input for each
-    category of the others, sorted. Scales and categories come from the training rows alone.
+    category of the others, sorted. Scales and categories come from the rows that a model trains
+    on, and so never from forgotten ones.
 
     Args:
         path: The training table.
@@ -54,21 +58,37 @@ class Table(DataModule):
     date_format: str | None = None
     encoding: str = "utf-8-sig"
 
-    fits_on_split = True
+    batch_options = ("scale", "fill")
     held_out_option = "--data.test_path"
+
+    @property
+    def fingerprint(self) -> str:
+        # The rows hold categories by number, and a model finds them by name.
+        names = [sorted(set(map(fold, c["texts"]))) for c in self.records.notes["columns"]]
+        return digest(super().fingerprint, names)
+
+    def fit_preprocessing(self, rows: np.ndarray) -> TablePreprocessing:
+        return TablePreprocessing.fit(self.records, rows, self.scale, self.fill)
+
+    def load_preprocessing(self, fitted: dict[str, Any]) -> TablePreprocessing:
+        exact = {column["column"]: column["exact"] for column in self.records.notes["columns"]}
+        inputs = [
+            entry | {"exact": exact[entry["column"]]} if "categories" in entry else entry
+            for entry in fitted["inputs"]
+        ]
+        return TablePreprocessing(fitted | {"inputs": inputs})
 
     def other_preprocessing(self) -> Iterator[tuple[str, DataModule]]:
         for scale in sorted({"standard", "minmax", "none"} - {self.scale}):
-            other = replace(self, scale=scale)  # type: ignore[arg-type]
-            other.records = other.read(Path())
-            yield f"--data.scale {scale}", other
+            fitted = TablePreprocessing.fit(self.records, self.rows.train, scale, self.fill)
+            yield f"--data.scale {scale}", self.with_preprocessing(fitted)
 
     def sources(self) -> list[Path]:
         return [path for path in (self.path, self.test_path) if path]
 
     def read(self, folder: Path) -> Records:
         # These import pandas and pyarrow, which a cached table does not need.
-        from .encoding import encode, label_codes, read_features
+        from .encoding import label_codes, read_features
         from .sheets import column_key, read_sheet
 
         special = [name for name in (self.label, self.id, self.group) if name]
@@ -88,16 +108,15 @@ class Table(DataModule):
         exact = set(map(column_key, self.categorical))
         features = read_features(sheets, names, exact, self.decimal, self.date_format)
         raw = Records.of(
-            np.stack([feature.values for feature in features], 1),
+            np.stack([feature.meanings for feature in features], 1),
             y,
             classes,
             ids=self._ids(sheets),
             parts=np.repeat([TRAIN, TEST][: len(sheets)], list(map(len, sheets))),
             groups=[g for s in sheets for g in s.texts(self.group)] if self.group else None,
         )
-        x, fitted = encode(features, self.split(raw).train, self.scale, self.fill)
-        columns: dict[str, Any] = {"id": self.id, "group": self.group}
-        return raw.with_inputs(x, preprocessing={"inputs": fitted, "classes": classes}, **columns)
+        notes = {"id": self.id, "group": self.group, "columns": [f.about() for f in features]}
+        return replace(raw, x=np.stack([feature.values for feature in features], 1), notes=notes)
 
     def _ids(self, sheets: list["Sheet"]) -> list[str]:
         if not self.id:

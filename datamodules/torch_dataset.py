@@ -1,7 +1,5 @@
 """Any map-style torch `Dataset`."""
 
-import inspect
-import sys
 from dataclasses import field
 from pathlib import Path
 from typing import Any
@@ -13,8 +11,10 @@ from torchvision.transforms.functional import to_tensor
 from tqdm import tqdm
 
 from ..auditing.arrays import as_numpy
+from ..store.code import code_digest, modules_of
 from ..store.errors import InputError
-from ..store.settings import import_path, instantiate
+from ..store.imports import import_path
+from ..store.settings import instantiate
 from .arrays import ArrayData, Columns
 from .records import Records
 
@@ -55,13 +55,13 @@ class TorchDataset(ArrayData):
         return super().spec()
 
     def sources(self) -> list[Path]:
-        if not self.files:
-            return []
-        code = []
-        for path in filter(None, (self.train, self.test)):
-            import_path(path)
-            code.append(inspect.getfile(sys.modules[path.rpartition(".")[0]]))
-        return [Path(file) for file in (*self.files, *code)]
+        return [Path(file) for file in self.files]
+
+    def code(self) -> str:
+        named = [
+            path.rpartition(".")[0] for path in (self.train, self.test) if isinstance(path, str)
+        ]
+        return code_digest([*named, *modules_of([self])])
 
     def read(self, folder: Path) -> Records:
         train = _open(self.train, self.train_args)

@@ -4,8 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from .base import DataModule
 from .records import TEST, TRAIN, Records, hash_texts
 from .sampling import lottery
 from .sources import download, members, reading, where
+from .tfidf import Tfidf
 
 URL = "https://s3.amazonaws.com/fast-ai-nlp/yahoo_answers_csv.tgz"
 CHECKSUM = "sha256:2d4277855faf8b35259009425fa8f7fe1888b5644b47165508942d000f4c96ae"
@@ -34,7 +36,7 @@ CLASSES = [
 
 
 class YahooAnswers(DataModule):
-    """Questions in ten topics. The vocabulary and its weights come from the training rows alone.
+    """Questions in ten topics. The vocabulary and its weights come from a model's own rows alone.
 
     Args:
         root: The CSV archive, its unpacked folder, or a folder of the Parquet release. By default
@@ -52,8 +54,10 @@ class YahooAnswers(DataModule):
     vocabulary: int = 5000
     train_per_class: int = 5000
     test_per_class: int = 2000
+    stratify: bool = True
 
-    fits_on_split = True
+    batch_options = ("vocabulary",)
+    draws_rows = True
 
     def check(self) -> None:
         super().check()
@@ -63,16 +67,19 @@ class YahooAnswers(DataModule):
         return [self.root or download(URL, CHECKSUM, folder="yahoo")]
 
     def read(self, folder: Path) -> Records:
-        from sklearn.feature_extraction.text import TfidfVectorizer
+        from sklearn.feature_extraction.text import CountVectorizer
 
         ids, labels, parts, texts = self._draw()
         raw = Records.of(hash_texts(texts)[:, None], labels, CLASSES, ids=ids, parts=parts)
-        tfidf = TfidfVectorizer(
-            max_features=self.vocabulary, stop_words="english", sublinear_tf=True, dtype=np.float32
-        )
-        x = tfidf.fit(texts[self.split(raw).train]).transform(texts)
-        fitted = {"vocabulary": tfidf.get_feature_names_out().tolist(), "idf": tfidf.idf_.tolist()}
-        return raw.with_inputs(x, preprocessing=fitted)
+        counter = CountVectorizer(stop_words="english", dtype=np.float32)
+        counts = counter.fit_transform(texts).sorted_indices()
+        return replace(raw, x=counts, notes={"words": counter.get_feature_names_out().tolist()})
+
+    def fit_preprocessing(self, rows: np.ndarray) -> Tfidf:
+        return Tfidf.fit(self.records, rows, self.vocabulary)
+
+    def load_preprocessing(self, fitted: dict[str, Any]) -> Tfidf:
+        return Tfidf(fitted)
 
     def _draw(self) -> tuple[list[str], list[int], list[int], np.ndarray]:
         """Two passes, labels and then the drawn texts, so that 1.4 million never sit in memory."""

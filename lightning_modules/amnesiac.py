@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..datamodules import Batch, DataModule, Pass, Rows
+from ..networks.taps import device_of
 from ..store.errors import InputError
 from ..store.files import read_tensors
 from ..store.hashing import digest, weights_digest
 from .classifier import Optimizer
+from .refitting import as_before
 from .unlearner import GradientUnlearner
 
 
@@ -43,10 +45,18 @@ class Amnesiac(GradientUnlearner):
                     "that `vestige train --log_updates` was given."
                 )
 
+    def take_over(self) -> None:
+        self._logged = [as_before(self.network, self.data)] if self.updates else []
+        super().take_over()
+
     def begin(self) -> None:
         if self.updates:
+            # The steps were logged under the original's preprocessing.
+            network = self._logged.pop()
             for name, total in read_tensors(self.updates)["sums"].items():
-                self.network.get_parameter(name).data -= total.to(self.device)
+                network.get_parameter(name).data -= total.to(device_of(network))
+            self.refit_preprocessing(network)
+            self.network.load_state_dict(network.state_dict())
             return
         rows, labels = self.data.rows, torch.tensor(self.data.records.y)
         kept = torch.from_numpy(np.setdiff1d(np.arange(self.data.num_classes), rows.gone))

@@ -34,7 +34,7 @@ def unobserved(trainer: Trainer) -> bool:
     watchers = [c for c in trainer.callbacks if not isinstance(c, ProgressBar)]  # type: ignore[attr-defined]
     return (
         trainer.world_size == 1
-        and trainer.precision == "32-true"
+        and trainer.precision in ("32-true", "bf16-mixed")
         and (trainer.accumulate_grad_batches, trainer.max_steps) == (1, -1)
         and not trainer.gradient_clip_val
         and repr(trainer.limit_train_batches) == "1.0"
@@ -68,15 +68,14 @@ class Bursts:
 class Backward:
     """Leaves a batch's gradients in the parameters, and returns its loss.
 
-    With `replay`, the usual batch size runs as one CUDA graph, and convolutions run in bfloat16.
+    With `replay`, a GPU runs the usual batch size as one CUDA graph. `mixed` asks for bfloat16.
     """
 
-    def __init__(self, module: nn.Module, loss: Callable[[Batch], Tensor], replay: bool) -> None:
-        self.parameters, self.loss = list(module.parameters()), loss
-        device = self.parameters[0].device
-        cuda = replay and device.type == "cuda"
-        self.mixed = cuda and any(isinstance(m, nn.Conv2d) for m in module.modules())
-        self.mixed = self.mixed and torch.cuda.is_bf16_supported(including_emulation=False)
+    def __init__(
+        self, module: nn.Module, loss: Callable[[Batch], Tensor], replay: bool, mixed: bool
+    ) -> None:
+        self.parameters, self.loss, self.mixed = list(module.parameters()), loss, mixed
+        cuda = replay and self.parameters[0].device.type == "cuda"
         # A user's own `forward` may branch or draw in Python, which a replay would freeze.
         known = ("torch.nn.", "torchvision.models.resnet", "vestige.")
         self.replay = cuda and all(type(m).__module__.startswith(known) for m in module.modules())
@@ -111,7 +110,7 @@ class Backward:
                 parameter.grad.zero_() if self.graph and parameter.grad is not None else None
             )
         if self.mixed:
-            with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
+            with torch.autocast(batch.x.device.type, torch.bfloat16, cache_enabled=False):
                 loss = self.loss(batch)
         else:
             loss = self.loss(batch)

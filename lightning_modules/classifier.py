@@ -10,16 +10,20 @@ from torch.nn import functional as F
 
 from ..datamodules import Batch, DataModule, Pass, Rows
 from .bursts import STEP_HOOKS, Backward, Bursts, unobserved
-from .learner import UNSET_MAX_EPOCHS, Learner
+from .learner import Learner
 
 Optimizer = Literal["sgd", "adam", "adamw"]
+# As `epochs`: until the Trainer's `max_steps`, or until a callback stops the run.
+UNLIMITED = -1
+ENDLESS_EPOCHS = 10**6
 
 
 class Classifier(Learner):
     """Minimises cross-entropy on the training rows. Its options are the training recipe.
 
     Args:
-        epochs: Length of the run. A Trainer's `max_epochs` sets it too.
+        epochs: Length of the run. A Trainer's `max_epochs` sets it too, and -1 leaves it to
+            the Trainer's `max_steps`.
         batch_size: Rows per step, over all ranks together.
         optimizer: Weight decay is an L2 penalty, except in adamw.
         lr: Learning rate.
@@ -48,7 +52,8 @@ class Classifier(Learner):
 
     def check(self) -> None:
         super().check()
-        for name in ("epochs", "lr", "momentum", "weight_decay", "stop_after"):
+        self.require(self.epochs >= UNLIMITED, "epochs", "0 or more, or -1")
+        for name in ("lr", "momentum", "weight_decay", "stop_after"):
             self.require(0 <= (getattr(self, name) or 0) < math.inf, name, "0 or more")
         self.require_positive("batch_size", "clip_norm")
 
@@ -70,19 +75,39 @@ class Classifier(Learner):
             return rate * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
         return rate
 
-    def setup(self, stage: str) -> None:
-        limit = self.trainer.max_epochs
-        if not self.was_given("epochs") and limit not in (None, -1, UNSET_MAX_EPOCHS):
-            self.epochs = limit or 0
-        super().setup(stage)
+    def settle_length(self) -> None:
+        trainer, usual = self.trainer, self.epochs
+        if not self.was_given("epochs"):
+            if self.asked_epochs is not None:
+                self.epochs = self.asked_epochs
+            elif trainer.max_steps != UNLIMITED:
+                self.epochs = UNLIMITED
+            else:
+                self.epochs = max(usual, trainer.min_epochs or 0)
+        if self.epochs == UNLIMITED:
+            self.epochs = ENDLESS_EPOCHS
+            if trainer.max_steps != UNLIMITED and isinstance(self.data, DataModule):
+                # Schedules go by epochs, so they need to know how many there will be.
+                self.epochs = max(usual, 1)
+                batches = max(len(walk.sizes()) for walk in self.passes(self.data.rows))
+                self.epochs = math.ceil(trainer.max_steps / self.steps_for(batches))
+
+    def steps_for(self, batches: int) -> int:
+        """The optimiser steps that the Trainer takes in an epoch of this many batches."""
+        limit = self.trainer.limit_train_batches
+        used = min(batches, limit) if isinstance(limit, int) else int(batches * limit)
+        return max(1, math.ceil(used / self.trainer.accumulate_grad_batches))
 
     def optimised(self) -> list[nn.Parameter]:
         return [p for p in self.parameters() if p.requires_grad]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         parameters = self.optimised()
-        # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
-        fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
+        # Lightning cannot unscale the gradients of a fused optimiser, and so cannot clip them.
+        scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        fused = self.device.type in ("cpu", "cuda") and not (
+            self.trainer.gradient_clip_val or scaled
+        )
         options: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": fused}
         if self.optimizer == "sgd":
             return torch.optim.SGD(parameters, momentum=self.momentum, **options)
@@ -94,6 +119,9 @@ class Classifier(Learner):
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
+        self.set_rate()
+
+    def set_rate(self) -> None:
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self.rate(self.current_epoch)
 
@@ -106,40 +134,40 @@ class Classifier(Learner):
         if self.automatic_optimization and not own_hooks and unobserved(trainer):
             self._in_bursts, self.automatic_optimization = True, False
 
-    def epoch_loader(self, data: DataModule, device: torch.device) -> Any:
-        batches = super().epoch_loader(data, device)
+    def epoch_loader(self, device: torch.device) -> Any:
+        batches = super().epoch_loader(device)
         return Bursts(batches) if self._in_bursts else batches
 
     def on_train_start(self) -> None:
         super().on_train_start()
         replay = self.repeatable_step or type(self).loss is Classifier.loss
-        self._backward = Backward(self, self.loss, replay) if self._in_bursts else None
+        mixed = self.trainer.precision == "bf16-mixed"
+        self._backward = Backward(self, self.loss, replay, mixed) if self._in_bursts else None
+        # A hook on the optimiser does not run for a step that mixed precision skips.
+        self._hook = self.trainer.optimizers[0].register_step_post_hook(
+            lambda *_: self.after_step()
+        )
 
     def on_train_end(self) -> None:
+        self._hook.remove()
         self._backward = None
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         if self._backward is None:
             return self.loss(batch)
         optimizer, losses = self.trainer.optimizers[0], []
-        for each in batch.batches:
-            batch.latest = each
-            losses.append(self._backward(each))
-            self.on_before_optimizer_step(optimizer)
-            optimizer.step()
-            self.after_step()
+        # Lightning's autocast spans the whole burst, and would keep the first step's weights.
+        with torch.autocast(self.device.type, enabled=False):
+            for each in batch.batches:
+                batch.latest = each
+                losses.append(self._backward(each))
+                self.on_before_optimizer_step(optimizer)
+                optimizer.step()
         return torch.stack(losses).mean()
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        self.after_step()
 
     def after_step(self) -> None:
         """Runs after each update of the weights."""
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.clip_norm is not None:
-            # With 16-bit precision, a fused optimiser's gradients are still scaled here.
-            scaler = getattr(self.trainer.precision_plugin, "scaler", None)
-            scale = scaler.get_scale() if scaler and optimizer.defaults["fused"] else 1
-            torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip_norm * scale)
+            torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip_norm)

@@ -26,6 +26,9 @@ class Ensemble(Classifier):
 
     repeatable_step = True
 
+    def take_over(self) -> None:
+        """The members are made ready one by one, before they are stacked."""
+
     def passes(self, rows: Rows) -> list[Pass]:
         orders = []
         for own, seed in self.jobs:

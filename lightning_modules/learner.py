@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..datamodules import Batch, DataModule, Loader, Pass, Rows
 from ..networks import evaluating
+from ..networks.notes import note
+from ..networks.outputs import require_logits
 from ..store.hashing import derive_seed
 from ..store.settings import Settings
 from .ranks import across_ranks, copy_from_rank_zero
-
-# What Lightning puts in `max_epochs` when the user leaves it out.
-UNSET_MAX_EPOCHS = 1000
 
 
 class Learner(Settings, LightningModule):
@@ -41,7 +40,18 @@ class Learner(Settings, LightningModule):
         self.kept: dict[str, Any] = {"seconds": 0.0, "epochs": 0, "diverged": None}
         self.generator = torch.Generator()
         self.epoch_loss: float | None = None
+        self.data: DataModule
         self._dividing = False
+
+    @property
+    def trainer(self) -> Trainer:
+        return super().trainer
+
+    @trainer.setter
+    def trainer(self, trainer: Trainer | None) -> None:
+        # By `setup`, Lightning has turned a missing `max_epochs` into 1000.
+        self.asked_epochs = trainer.max_epochs if trainer else None
+        LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
 
     @property
     def total_epochs(self) -> int:
@@ -50,6 +60,19 @@ class Learner(Settings, LightningModule):
     def passes(self, rows: Rows) -> list[Pass]:
         """The rows that the current epoch walks through."""
         raise NotImplementedError
+
+    def take_over(self) -> None:
+        """Runs first in `fit`: makes the network and `data` ready for each other."""
+        if isinstance(self.data, DataModule):
+            fitted = self.data.preprocessing
+            note(self.network, preprocessing=fitted and fitted.fitted, outcome=None)
+            require_logits(self.network, self.data.example_for(self.network))
+
+    def settle_length(self) -> None:
+        """Runs next: decides `total_epochs`."""
+
+    def settle_weights(self) -> None:
+        """Runs whenever the weights may be about to be delivered."""
 
     def begin(self) -> None:
         """Runs once, after the audit of epoch 0 and before the first step."""
@@ -71,10 +94,6 @@ class Learner(Settings, LightningModule):
             with evaluating(self.network):
                 return function(x)
         return across_ranks(function, x) if self._dividing else function(x)
-
-    @property
-    def data(self) -> DataModule:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
 
     @property
     def diverged(self) -> bool:
@@ -99,19 +118,35 @@ class Learner(Settings, LightningModule):
         walk = Pass(rows, batch_size, **options)
         return Loader(self.data, [walk], self.device, self.stream(*purpose))
 
-    def epoch_loader(self, data: DataModule, device: torch.device) -> Any:
-        seed = self.stream("batches", self.current_epoch)
-        return Loader(data, self.passes(data.rows), device, seed)
+    def epoch_loader(self, device: torch.device) -> Any:
+        # Overfitting means the same few batches in every epoch.
+        overfitting = self.trainer.overfit_batches  # type: ignore[attr-defined]
+        seed = self.stream("batches", 0 if overfitting else self.current_epoch)
+        return Loader(self.data, self.passes(self.data.rows), device, seed)
 
     def setup(self, stage: str) -> None:
         if stage != "fit":
             return
         seed = int(torch.randint(2**31, ())) if self.seed is None else self.seed
         self.seed = self.trainer.strategy.broadcast(seed)
-        if self.trainer.max_epochs in (None, -1, UNSET_MAX_EPOCHS):
-            self.trainer.fit_loop.max_epochs = self.total_epochs
-        self.trainer.fit_loop.max_epochs = min(self.trainer.max_epochs or 0, self.total_epochs)
+        self.data = self.trainer.datamodule  # type: ignore[attr-defined]
+        self.take_over()
+        self.settle_length()
+        limit = self.total_epochs if self.asked_epochs in (None, -1) else self.asked_epochs
+        self.trainer.fit_loop.max_epochs = min(limit or 0, self.total_epochs)
+        self._own_norms = {
+            name: layer
+            for name, layer in self.network.named_modules()
+            if isinstance(layer, _BatchNorm) and not type(layer).__module__.startswith("torch.")
+        }
         self.train()
+
+    def on_fit_start(self) -> None:
+        # Converting a subclass to SyncBatchNorm drops what it adds, such as timm's activation.
+        for name, layer in self._own_norms.items():
+            self.network.set_submodule(name, layer)
+        if self.kept["epochs"] == 0:
+            self.settle_weights()
 
     def on_train_start(self) -> None:
         self._sound = self._copy_of_weights()
@@ -175,6 +210,7 @@ class Learner(Settings, LightningModule):
     def _close_epoch(self, x: Tensor) -> None:
         self._dividing = False
         copy_from_rank_zero(self.network, self.trainer.world_size)
+        self.settle_weights()
         self.end_epoch()
         self.epoch_loss = float(torch.stack(self._losses).mean()) if self._losses else None
         with evaluating(self.network), torch.no_grad():

@@ -58,6 +58,11 @@ class ManifoldMixup(GradientUnlearner):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         # The data is tiny, so every rank does all of it.
         self._dividing = False
+        # These gradients bypass Lightning's loss scaling, so they are taken in full precision.
+        with torch.autocast(self.device.type, enabled=False):
+            return self.mix(batch)
+
+    def mix(self, batch: Batch) -> Tensor:
         embeddings, top = self.bottom_and_top(batch.x)
         if batch.phase == "forget":
             loss, returned = self.ascend(embeddings.detach(), batch.y[0], top)

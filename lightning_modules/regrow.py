@@ -45,7 +45,7 @@ class Regrow(GradientUnlearner):
 
     @classmethod
     def defaults(cls, kind: str, recipe: dict[str, Any]) -> dict[str, Any]:
-        epochs = recipe.get("stop_after") or recipe.get("epochs")
+        epochs = max(recipe.get("stop_after") or recipe.get("epochs", 0), 0)
         decay = recipe.get("weight_decay", 0.0) * (recipe.get("optimizer") != "adamw")
         return {"sweeps": round(BUDGET * epochs, 3), "weight_decay": decay} if epochs else {}
 
@@ -79,7 +79,13 @@ class Regrow(GradientUnlearner):
         # Only the hidden layers decay. Without that, their features stay richer than a retrain's.
         optimizer = super().configure_optimizers()
         optimizer.param_groups[0]["weight_decay"] = 0.0
+        # `after_step` moves them. In the optimiser, their gradients are unscaled and clipped too.
+        hidden = list(self.hidden.values())
+        optimizer.add_param_group({"params": hidden, "lr": 0.0, "weight_decay": 0.0})
         return optimizer
+
+    def set_rate(self) -> None:
+        self.trainer.optimizers[0].param_groups[0]["lr"] = self.rate(self.current_epoch)
 
     def passes(self, rows: Rows) -> list[Pass]:
         rng = np.random.default_rng(self.stream())
@@ -89,7 +95,7 @@ class Regrow(GradientUnlearner):
             Pass(some, self.batch_size)
             for some in np.array_split(np.resize(order, count), self.epochs)
         ]
-        self._steps = sum(len(walk.sizes()) for walk in walks)
+        self._steps = sum(self.steps_for(len(walk.sizes())) for walk in walks)
         return walks[self.current_epoch :][:1]
 
     def rate(self, epoch: int) -> float:
@@ -105,10 +111,8 @@ class Regrow(GradientUnlearner):
                 size = weight.norm()
                 step = resize(direction, self.stride * self._left() * size)
                 resize(weight.sub_(step.reshape(weight.shape)), size)
-                gradient.zero_()
         self.kept["steps"] += 1
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.rate(self.current_epoch)
+        self.set_rate()
 
     def _left(self) -> float:
         return max(0, 1 - self.kept["steps"] / self._steps)

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..datamodules import Batch, DataModule, Pass, Rows
+from ..datamodules.panels import panel_of
 from ..networks import evaluating
 from ..store.errors import InputError
 from ..store.files import snapshot
@@ -68,11 +69,8 @@ class SCRUB(GradientUnlearner):
     def accept(self, data: DataModule) -> None:
         super().accept(data)
         if self.rewind:
-            labels, rows = data.records.y, data.rows
-            forget, unseen = (
-                data.monitor_and_audit(some)[0] for some in (rows.forget, rows.unseen)
-            )
-            self._watched = forget, unseen[np.isin(labels[unseen], labels[rows.forget])]
+            panel = panel_of(data, "monitor")
+            self._watched = panel.rows[panel.forget], panel.rows[panel.unseen_like_forget]
             if min(map(len, self._watched)) == 0:
                 raise InputError("The request is too small to spare monitor rows for the rewind.")
 

@@ -11,11 +11,19 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..datamodules import Batch, DataModule, Pass, Rows
+from ..datamodules.sampling import shuffled
 from ..networks import Parties
-from ..networks.taps import INPUT, device_of, find_head, hooked
+from ..networks.outputs import require_logits
+from ..networks.taps import INPUT, find_head, hooked
 from ..store.errors import InputError, listing
+from . import refitting
 from .classifier import Classifier, Optimizer
 from .learner import Learner
+from .outcome import Outcome, same_parameters
+from .refitting import as_before, other_buffers, running_statistics
+
+# As many as BatchNorm's usual momentum averages over, at a batch size of 64.
+STATISTICS_ROWS = 1280
 
 
 class Unlearner(Learner):
@@ -24,13 +32,19 @@ class Unlearner(Learner):
     Args:
         fresh: Builds the untrained network, for methods that need one. By default a copy of
             `network` has its layers reset.
-        head: The name of the final linear layer. By default, the last one to run.
+        head: The name of the final linear layer. By default it is found.
+        refit_statistics: Compute BatchNorm's running statistics anew from retained rows. Only
+            the papers' protocols turn this off, and no audit clears such a model.
     """
 
     fresh: Callable[[], nn.Module] | None = field(default=None, compare=False)
 
     head: str | None = field(default=None, compare=False)
 
+    refit_statistics: bool = True
+
+    # Whether the result owes nothing to the original or to the forgotten rows.
+    exact: ClassVar[bool] = False
     kinds: ClassVar[tuple[str, ...]] = ("classes", "records")
     # Defaults that depend on the kind of request.
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
@@ -67,31 +81,78 @@ class Unlearner(Learner):
                 f"{name} perturbs inputs, and token ids cannot be. Choose another method."
             )
         if self.needs_head:
-            self.head_name = self.head or find_head(self.network, self.example(data))
-            if not isinstance(self.head_layer, nn.Linear):
+            head = find_head(self.network, self.example(data), self.head)
+            if head is None or not isinstance(self.network.get_submodule(head), nn.Linear):
                 raise InputError(
-                    f"{name} needs a network that ends in nn.Linear. Choose another method."
+                    f"{name} needs a network whose logits are the outputs of one nn.Linear. "
+                    "Choose another method."
                 )
+            self.head_name = head
+        if not self.exact and (learned := self._buffers_from_data()):
+            raise InputError(
+                f"The network's buffers {listing(learned, 5)} were set from its training rows, "
+                f"and {name} would leave the forgotten ones in them. Use Retrain. If they are "
+                "constants, set them in the network's constructor."
+            )
 
     def prepare(self) -> None:
         """Runs before the optimiser is made: the place to add or freeze parameters."""
 
-    def setup(self, stage: str) -> None:
-        if stage == "fit":
-            self.accept(self.data)
-            for name, value in self.defaults(self.data.rows.kind, {}).items():
-                if not self.was_given(name):
-                    setattr(self, name, value)
-            # In a tuple it is no submodule: never trained, switched to train mode or saved.
-            self._original = (copy.deepcopy(self.network).eval().requires_grad_(False),)
-            self.prepare()
-        super().setup(stage)
+    def take_over(self) -> None:
+        self.accept(self.data)
+        require_logits(self.network, self.example(self.data))
+        for name, value in self.defaults(self.data.rows.kind, {}).items():
+            if not self.was_given(name):
+                setattr(self, name, value)
+        self.start_from_original()
+        self.data = self.data.for_network(self.network)
+        self.prepare()
+
+    def start_from_original(self) -> None:
+        self.refit_preprocessing(self.network)
+        self.remember(copy.deepcopy(self.network))
+
+    def refit_preprocessing(self, network: nn.Module) -> None:
+        if self.data.preprocessing:
+            old = self.data.for_network(as_before(network, self.data)).preprocessing
+            assert old is not None
+            refitting.refit_preprocessing(network, self.data, old)
+
+    def remember(self, original: nn.Module) -> None:
+        # In a tuple it is no submodule: never trained, switched to train mode or saved.
+        self._original = (original.eval().requires_grad_(False),)
+
+    def settle_weights(self) -> None:
+        # Left alone, the statistics would hold the forgotten rows: from the original's last
+        # batches, and nearly whole after a pass over the forget set.
+        if self._statistics_rows is not None:
+            batches = self.data.in_order(self._statistics_rows, self.device, 128)
+            refitting.refit_statistics(self.network, batches)
 
     def on_fit_start(self) -> None:
+        self._statistics_rows = None
+        if self.refit_statistics and not self.exact and running_statistics(self.network):
+            rows = shuffled(self.data.records, self.data.rows.retain, "statistics")
+            self._statistics_rows = np.resize(rows, min(max(len(rows), 2), STATISTICS_ROWS))
+        super().on_fit_start()
         self.teacher.to(self.device)
         shape, self._taught_epoch = (len(self.data.records), self.data.num_classes), -1
         keep = self.trainer.world_size == 1 and np.prod(shape) <= 2**26 and not self.data.augments
         self._taught = torch.full(shape, torch.nan, device=self.device) if keep else None
+
+    def teardown(self, stage: str) -> None:
+        if stage == "fit":
+            self.outcome().note_on(self.network)
+
+    def outcome(self) -> Outcome:
+        failure = f"The loss or the weights were not finite in epoch {self.kept['diverged']}."
+        stale = not (self.refit_statistics or self.exact) and running_statistics(self.network)
+        return Outcome(
+            failure=failure if self.diverged else None,
+            changed=not same_parameters(self.network, self.teacher),
+            old_statistics=bool(stale),
+            exact=self.exact and not self.diverged,
+        )
 
     @property
     def teacher(self) -> nn.Module:
@@ -119,7 +180,7 @@ class Unlearner(Learner):
         return self.network.get_submodule(self.head_name)
 
     def example(self, data: DataModule) -> Tensor:
-        return data.inputs(data.rows.retain[:1].repeat(2), device_of(self.network))
+        return data.example_for(self.network)
 
     def with_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and the input of the head."""
@@ -151,13 +212,30 @@ class Unlearner(Learner):
             network = self.fresh() if self.fresh else _reset(self.teacher)
         return network.to(self.device)
 
+    def _buffers_from_data(self) -> list[str]:
+        """Those that every new network agrees on, and that this one has otherwise."""
+        own = other_buffers(self.network)
+        if not (own and self.fresh):
+            return []
+        with torch.random.fork_rng([]):
+            new = []
+            for seed in range(2):
+                torch.default_generator.manual_seed(seed)
+                new.append(self.fresh().state_dict())
+        return [
+            name
+            for name, value in own.items()
+            if torch.equal(new[0][name], new[1][name])
+            and not torch.equal(value.cpu(), new[0][name])
+        ]
+
 
 class GradientUnlearner(Unlearner, Classifier):
     """A method that descends a loss. Override `passes` and `loss`.
 
     Args:
-        freeze_batch_norm: Keep BatchNorm in eval mode. In train mode, batches of forgotten rows
-            overwrite its running statistics even at a learning rate of 0.
+        freeze_batch_norm: Take the steps with BatchNorm in eval mode, so that a batch of
+            forgotten rows is not normalised by its own statistics.
     """
 
     optimizer: Optimizer = "sgd"

@@ -2,6 +2,7 @@
 
 from .cnn import SmallCNN
 from .mlp import MLP
+from .notes import preprocessing_of
 from .parties import Parties
 from .six_conv import SixConv
 from .taps import Taps, evaluating, find_taps
@@ -16,5 +17,6 @@ __all__ = [
     "Taps",
     "evaluating",
     "find_taps",
+    "preprocessing_of",
     "torchvision_model",
 ]

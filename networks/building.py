@@ -2,13 +2,10 @@
 
 import inspect
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
 
 import torch
 from torch import nn
 
-from ..store.hashing import digest, weights_digest
 from ..store.settings import Spec, import_class, instantiate
 from .taps import evaluating
 
@@ -43,19 +40,3 @@ def prefer_channels_last(network: nn.Module, input_shape: Sequence[int]) -> nn.M
         except (RuntimeError, TypeError, ValueError, IndexError):
             network.to(memory_format=torch.contiguous_format)
     return network
-
-
-def identity_of(network: nn.Module) -> str:
-    """A hash of the weights, the layers and the code that connects them."""
-    classes: list[type] = sorted({type(module) for module in network.modules()}, key=str)
-    code = [_source(cls) for cls in classes if not cls.__module__.startswith("torch.")]
-    layers = [(name, type(m).__name__, m.extra_repr()) for name, m in network.named_modules()]
-    return digest(weights_digest(network.state_dict()), layers, code)
-
-
-@cache
-def _source(cls: type) -> str:
-    # A class typed into an interpreter has no file.
-    with suppress(OSError, TypeError):
-        return digest(inspect.getsource(inspect.getmodule(cls) or cls))
-    return cls.__qualname__

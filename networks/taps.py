@@ -88,8 +88,36 @@ def weighted_layers(network: nn.Module, x: Tensor) -> dict[str, int]:
     return widths
 
 
-def find_head(network: nn.Module, x: Tensor) -> str:
-    return list(weighted_layers(network, x))[-1]
+def find_head(network: nn.Module, x: Tensor, given: str | None = None) -> str | None:
+    """The layer whose outputs are the logits, up to a temperature. Not every network has one."""
+    if given is None:
+        layers = reversed(weighted_layers(network, x))
+        return next((name for name in layers if produces(network, name, x)), None)
+    if not produces(network, given, x):
+        found = find_head(network, x)
+        remedy = f"That is {found!r}" if found else "No single layer does, so leave the option out"
+        raise InputError(f"--head: the layer {given!r} does not produce the logits. {remedy}.")
+    return given
+
+
+def produces(
+    network: nn.Module, layer: str, x: Tensor, undo: Callable[[Tensor], Tensor] = lambda z: z
+) -> bool:
+    """Put random values in place of the layer's outputs, and see if they come out as logits."""
+    generator, planted, logits = torch.Generator().manual_seed(0), [], []
+
+    def plant(source: str, module: nn.Module, value: Tensor) -> None:
+        planted.append(torch.randn(value.shape, generator=generator))
+        value.copy_(planted[-1])
+
+    with evaluating(network), torch.no_grad(), hooked(network, [layer], plant):
+        for _ in range(3):
+            logits.append(undo(network(x)).float().cpu())
+            if len(planted) != len(logits) or planted[-1].numel() != logits[-1].numel():
+                return False
+    found = torch.cat(logits)
+    got, put = (z - z.mean(1, keepdim=True) for z in (found, torch.cat(planted).view_as(found)))
+    return bool(torch.cosine_similarity(got.flatten(), put.flatten(), dim=0) > 0.9999)
 
 
 def running_order(network: nn.Module, x: Tensor) -> dict[str, nn.Module]:
@@ -140,7 +168,8 @@ def find_taps(network: nn.Module, x: Tensor, layers: Sequence[str] | None = None
     if declared := getattr(network, "tapped_layers", None):
         return Taps(declared)
     widths = weighted_layers(network, x)
-    *body, head = widths
+    head = find_head(network, x) or list(widths)[-1]
+    body = list(widths)[: list(widths).index(head)]
     inner = [name for name in body[1:] if widths[name] <= WIDEST_AUTOMATIC]
     depths = {}
     if inner:

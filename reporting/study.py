@@ -10,7 +10,7 @@ import yaml
 from matplotlib import rc_context
 
 from ..store.files import read_json, write_json, write_text
-from ..store.run import FORMAT
+from ..store.run import REPORT_FORMAT
 from ..store.tables import read_metrics, write_csv
 from .figures import CURVES, mark_illusion
 from .page import render
@@ -43,7 +43,7 @@ def summarise(
         for name, error in outcome["failures"].items()
     ]
     summary = {
-        "format": FORMAT,
+        "format": REPORT_FORMAT,
         "title": title,
         "tables": tables,
         "failures": failures,

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..store.run import Run
+from ..store.run import PREPROCESSING, Run
 from ..store.tables import read_metrics
-from .wording import COLUMNS, asked, number, over_retrains, twins_warning
+from .wording import COLUMNS, asked, meaning, number, over_retrains, twins_warning
 
 TONES = {"consistent": "green", "residual": "red", "inconclusive": "yellow"}
 SHOWN_REASONS = 2
@@ -58,12 +58,14 @@ def print_adopted(run: Run) -> None:
     manifest, recipe = run.manifest, run.manifest["recipe"]
     model, rows = recipe["model"], manifest["data"]["rows"]
     taps = ", ".join(f"{name} ({'+'.join(sources)})" for name, sources in manifest["taps"].items())
+    steps = recipe["trainer"].get("max_steps")
+    length = f"{model['epochs']} epochs" if model["epochs"] >= 0 else f"{steps} steps"
     say(
         f"Adopted, with {rows['retain']} training rows and {rows['test']} held out. Held-out "
         f"accuracy: {manifest['test_accuracy']:.3f}. If you measured another, the preprocessing "
         "differs from yours.",
-        f"Head: {recipe['head']}. Tapped layers: {taps}.",
-        f"Retrains will run {model['epochs']} epochs of {model['optimizer']} at rate {model['lr']} "
+        f"Head: {recipe['head'] or 'no single layer'}. Tapped layers: {taps}.",
+        f"Retrains will run {length} of {model['optimizer']} at rate {model['lr']} "
         f"and batch size {model['batch_size']}. That must be how you trained it: see --model.*.",
         f"The run is in {run.path}.",
     )
@@ -88,13 +90,17 @@ def print_unlearned(run: Run) -> None:
     if manifest["twins"]:
         say(twins_warning(manifest["twins"]))
     if not manifest["changed"]:
-        say("This run changed nothing: its weights are the original's. Try --tune.")
-    elif _barely_moved(epochs, manifest["retrain_levels"]):
+        say("This run changed nothing: its weights are the original's.")
+    elif not manifest["exact"] and _barely_moved(epochs, manifest["retrain_levels"]):
         say("This run hardly moved the forget metrics. Try --tune, or another method.")
-    say(
-        f"The weights of epoch {manifest['epoch']} are in {run.path / 'weights.pt'}.",
-        "These figures are no verdict. Run `vestige audit` on this folder for one.",
-    )
+    say(*(f"This retrain may not have forgotten. {doubt}" for doubt in manifest["doubts"]))
+    say(f"The weights of epoch {manifest['epoch']} are in {run.path / 'weights.pt'}.")
+    if (run.path / PREPROCESSING).exists():
+        say(
+            f"Deploy them together with {run.path / PREPROCESSING}. It was fitted on the retained "
+            "rows, and replaces the old preprocessing, which holds the forgotten ones."
+        )
+    say("These figures are no verdict. Run `vestige audit` on this folder for one.")
 
 
 def print_report(report: dict[str, Any]) -> None:
@@ -105,7 +111,11 @@ def print_report(report: dict[str, Any]) -> None:
     say(asked(report["request"]), table(report["request"]["kind"], rows))
     for entry in report["candidates"]:
         reasons = entry["reasons"]
-        say(f"{entry['name']}: {entry['verdict']}", *(f"  {r}" for r in reasons[:SHOWN_REASONS]))
+        say(f"{entry['name']}: {entry['verdict']}")
+        lines = [meaning(entry, report)] * entry["exact"] + reasons[:SHOWN_REASONS]
+        say(*(f"  {line}" for line in lines))
+    if report["start"]:
+        say(report["start"])
     for number_, earlier in enumerate(report["earlier"], 1):
         verdicts = ", ".join(f"{c['name']} {c['verdict']}" for c in earlier["candidates"])
         say(f"Earlier request {number_}. {asked(earlier['request'])} Now: {verdicts}.")
@@ -137,6 +147,9 @@ def print_study(summary: dict[str, Any]) -> None:
             say(
                 f"The forgetting illusion (no class accuracy, yet an LPR gap): {', '.join(fooled)}."
             )
+        first = next((row for row in comparison["rows"] if row["rank"] == 1), None)
+        if first and set(first["verdicts"]) != {"consistent"}:
+            say(f"{first['name']} ranks first, but the audit did not clear it.")
     if summary["pending"]:
         say(f"{summary['pending']} parts have yet to run. The last shard completes the report.")
 

@@ -5,6 +5,11 @@ from typing import Any
 
 from ..store.errors import listing
 
+HEADLINES = {
+    "consistent": "consistent with retraining",
+    "residual": "traces remain",
+    "inconclusive": "inconclusive",
+}
 ACCURACIES = {
     "accuracy/test": "Test acc.",
     "accuracy/retain": "Retain acc.",
@@ -74,3 +79,68 @@ def twins_warning(twins: dict[str, list[str]]) -> str:
         f"An exact copy of {counted(len(twins), 'forgotten record')} stays in the training data, "
         f"so even a retrain knows the content: {pairs}."
     )
+
+
+def headline(entry: dict[str, Any], report: dict[str, Any]) -> str:
+    """A test's finding is a trace only if the references are sound and the model could hold one."""
+    if entry["verdict"] == "residual" and not _is_trace(entry, report):
+        return "differs from the references"
+    return HEADLINES[entry["verdict"]]
+
+
+def what_was_done(entry: dict[str, Any]) -> str:
+    if not entry.get("method"):
+        return "weights that were made outside Vestige, which cannot know what they were tuned on."
+    name = entry["method"]["class_path"].rpartition(".")[2]
+    if entry["status"] == "diverged":
+        return f"the method {name} was run, and it failed. {entry['stop_reason']}"
+    if entry["exact"]:
+        return "a new model was trained from the start, without these records."
+    return f"the method {name} was run."
+
+
+def meaning(entry: dict[str, Any], report: dict[str, Any]) -> str:
+    """What the verdict means for the request."""
+    if entry["verdict"] == "consistent":
+        return "These tests could not tell this model from one that never saw these records."
+    if entry["verdict"] == "residual" and entry["exact"]:
+        return (
+            "This model was trained without these records, so it holds no trace of them. A test "
+            "still sets it apart. Chance does that in up to 1 audit in 20, and so do other "
+            "training settings than the references'."
+        )
+    if entry["verdict"] == "residual":
+        found = (
+            "The data shows in this model."
+            if _is_trace(entry, report)
+            else "A test sets this model apart, but the references are in doubt."
+        )
+        return f"{found} Do not treat the request as met."
+    if entry["exact"]:
+        return (
+            "This model was trained without these records, so it holds no trace of them. That "
+            "follows from how it was made; the tests cannot confirm it on their own."
+        )
+    return "This audit does not show that the data was forgotten."
+
+
+def about_retrained(report: dict[str, Any]) -> str:
+    """The advice on `retrained.pt`, which an audit writes only when its recipe is not in doubt."""
+    if report["doubts"]:
+        return "No retrained model is offered, because the way that they were made is in doubt."
+    text = "One of the references is saved beside this report as retrained.pt."
+    if report["twins"]:
+        text += " It was trained without these records, but with the copies of them that stay."
+    elif report["start"]:
+        text += (
+            " It was trained without these records. Given the above on its starting weights, "
+            "deploying it meets the request."
+        )
+    else:
+        text += " It never saw these records, so deploying it meets the request exactly."
+    return text + " It needs the preprocessing.json next to it." * ("preprocessing" in report)
+
+
+def _is_trace(entry: dict[str, Any], report: dict[str, Any]) -> bool:
+    certain = any(fault["verdict"] == "residual" for fault in entry.get("faults", ()))
+    return certain or not (entry.get("exact") or report["doubts"])

@@ -15,9 +15,11 @@ from filelock import FileLock, Timeout
 from .errors import InputError
 from .files import PARTIAL, read_json, read_tensors, write_json, write_tensors, write_text
 from .hashing import digest, weights_digest
+from .imports import MANIFEST
+from .migration import upgraded
 
-FORMAT = 1
-MANIFEST = "manifest.json"
+FORMAT, REPORT_FORMAT = 2, 1
+PREPROCESSING = "preprocessing.json"
 LOCK, WORKING = ".lock", ".working"
 LIBRARIES = ("vestige", "torch", "lightning", "scikit-learn", "numpy")
 
@@ -106,9 +108,29 @@ class Run:
         self.manifest.update(fields)
         write_json(self.path / MANIFEST, self.manifest)
 
-    def finish(self, weights: dict[str, torch.Tensor], status: str, **fields: Any) -> None:
+    def finish(
+        self,
+        weights: dict[str, torch.Tensor],
+        preprocessing: dict[str, Any] | None,
+        status: str,
+        **fields: Any,
+    ) -> None:
         write_tensors(self.path / "weights.pt", weights)
-        self.update(status=status, weights=weights_digest(weights), **fields)
+        if preprocessing:
+            write_json(self.path / PREPROCESSING, preprocessing)
+        hashes = {"weights": weights_digest(weights), "preprocessing": digest(preprocessing)}
+        self.update(status=status, **hashes, **fields)
+
+    def preprocessing(self) -> dict[str, Any] | None:
+        file = self.path / PREPROCESSING
+        try:
+            fitted = read_json(file) if file.exists() else None
+            # Format 1 has no hash of it, but one of the rows that it gives.
+            if self.manifest.get("preprocessing") in (None, digest(fitted)):
+                return fitted
+        except ValueError:
+            pass
+        raise InputError(f"{file} is not the file that this run wrote. Restore it.")
 
     def weights(self) -> dict[str, torch.Tensor]:
         weights = read_tensors(self.path / "weights.pt")
@@ -135,4 +157,4 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
         ) from error
     if newer:
         raise InputError(f"{folder} was written by a newer Vestige. Upgrade to open it.")
-    return manifest
+    return upgraded(manifest)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 import inspect
 import typing
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, dataclass_transform
 
 from .errors import InputError, listing
+from .imports import import_path
 
 Spec = dict[str, Any]
 """`class_path` and `init_args`, as in any LightningCLI config."""
@@ -92,17 +92,6 @@ def class_path(cls: type) -> str:
     """The import path of a class. Ours go by their public name, which outlives file moves."""
     parts = cls.__module__.split(".")
     return ".".join([*(parts[:2] if parts[0] == "vestige" else parts), cls.__qualname__])
-
-
-def import_path(path: str) -> Any:
-    module, _, name = path.rpartition(".")
-    try:
-        return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"Cannot import {path}: {error}. Give it as module.Name, and run from the folder "
-            "that holds the module, or install it."
-        ) from error
 
 
 def import_class(path: str, base: type[T]) -> type[T]:

@@ -3,20 +3,102 @@
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
 
 from .errors import InputError, listing
 from .files import read_tensors
+from .hashing import weights_digest
 
 State = dict[str, torch.Tensor]
 CONTAINERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network")
 USUAL_PREFIX = re.compile(r"((module|model)\.)*")
 HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
+# The key of the tensors at the top of a checkpoint.
+TOP = "top"
 
 
-def read_state(path: Path) -> State:
+def file_and_key(source: Path) -> tuple[Path, str | None]:
+    """`model.ckpt:ema` names one set of weights in a file that has several."""
+    name, colon, key = source.name.rpartition(":")
+    return (
+        (source.with_name(name), key) if colon and name and not source.exists() else (source, None)
+    )
+
+
+def read_state(source: Path) -> State:
     """A state dict, a Lightning or training checkpoint that holds one, or safetensors."""
+    path, key = file_and_key(source)
+    found = _load(path)
+    if key not in (None, TOP):
+        state = _below(f"{key}.", _flat(found))
+    else:
+        if key is None:
+            found = next((found[k] for k in CONTAINERS if isinstance(found.get(k), Mapping)), found)
+        state = {str(name): value for name, value in found.items() if torch.is_tensor(value)}
+    if not state:
+        raise InputError(
+            f"{source} holds no state dict. Save torch.save(model.state_dict(), path)."
+        )
+    return state
+
+
+def weights_for(network: nn.Module, source: Path) -> State:
+    """The weights in `source` under the network's names. Of several sets, the user must choose."""
+    path, key = file_and_key(source)
+    sets = weight_sets(network, path)
+    if key is None and len(sets) == 1:
+        (key,) = sets
+    elif key is None:
+        refuse_several(sets, path)
+    if key in sets:
+        return sets[key]
+    if key is not None and sets:
+        raise InputError(f"{path} has no weights under {key!r}, only under {listing(sets)}.")
+    return without_prefix(read_state(source), network.state_dict())
+
+
+def weight_sets(network: nn.Module, path: Path) -> dict[str, State]:
+    """The different sets of weights in a file that fit the network, such as raw and averaged."""
+    found, wanted = _load(path), network.state_dict()
+    flat = _flat(found)
+    names = [name for name, _ in network.named_parameters()]
+    sets = {
+        p: _below(p, flat) for p in _best_prefixes(flat, names) if _below(p, flat).keys() & names
+    }
+    if "" in sets:
+        # What else is at the top belongs to the network only if it is no nested part.
+        others = tuple(prefix for prefix in sets if prefix)
+        top = _flat({name: value for name, value in found.items() if torch.is_tensor(value)})
+        sets[""] = {
+            k: v for k, v in flat.items() if (k in top or k in wanted) and not k.startswith(others)
+        }
+    # Some averagers keep a plain list of the parameters.
+    for prefix in (name.removesuffix("0") for name in flat if name.endswith(".0")):
+        listed = list(_below(prefix, flat).values())
+        if [value.shape for value in listed] == [wanted[name].shape for name in names]:
+            sets[prefix] = dict(zip(names, listed, strict=True))
+    fullest = max(sets.values(), key=len, default={})
+    distinct: dict[str, tuple[str, State]] = {}
+    for prefix, state in sets.items():
+        # An average may leave out the buffers.
+        state = {k: v for k, v in fullest.items() if k in wanted} | state
+        own = weights_digest({k: v for k, v in state.items() if k in wanted})
+        distinct.setdefault(own, (prefix.removesuffix(".") or TOP, state))
+    return dict(distinct.values())
+
+
+def refuse_several(sets: Collection[str], path: Path) -> None:
+    if len(sets) > 1:
+        raise InputError(
+            f"{path} holds {len(sets)} different sets of weights, under {listing(sets)}. Name the "
+            f"one that you use after a colon, as in {path}:{list(sets)[-1]}"
+        )
+
+
+def _load(path: Path) -> Mapping[Any, Any]:
     if path.suffix.lower() == ".safetensors" and path.is_file():
         from safetensors import SafetensorError
         from safetensors.torch import load_file
@@ -26,11 +108,23 @@ def read_state(path: Path) -> State:
         except SafetensorError as error:
             raise InputError(f"{path} is not a whole safetensors file: {error}.") from error
     found = read_tensors(path)
-    if isinstance(found, Mapping):
-        found = next((found[k] for k in CONTAINERS if isinstance(found.get(k), Mapping)), found)
-    if not isinstance(found, Mapping) or not any(map(torch.is_tensor, found.values())):
-        raise InputError(f"{path} holds no state dict. Save torch.save(model.state_dict(), path).")
-    return {str(name): value for name, value in found.items() if torch.is_tensor(value)}
+    return found if isinstance(found, Mapping) else {}
+
+
+def _flat(found: Any, prefix: str = "") -> State:
+    """Every tensor at any depth, under its dotted path."""
+    if torch.is_tensor(found):
+        return {prefix.removesuffix(".").replace("_orig_mod.", ""): found}
+    parts = dict(enumerate(found)) if isinstance(found, list | tuple) else found
+    if not isinstance(parts, Mapping):
+        return {}
+    return {
+        k: v for name, part in parts.items() for k, v in _flat(part, f"{prefix}{name}.").items()
+    }
+
+
+def _below(prefix: str, state: State) -> State:
+    return {k.removeprefix(prefix): value for k, value in state.items() if k.startswith(prefix)}
 
 
 def locate_pretrained(name: str) -> str:
@@ -67,7 +161,7 @@ def without_prefix(state: State, wanted: Mapping[str, torch.Tensor]) -> State:
         best = [prefix for prefix in best if USUAL_PREFIX.fullmatch(prefix)] or best
     if len(best) > 1:
         raise InputError(f"The checkpoint holds several models, under {listing(best)}. Save one.")
-    return {k.removeprefix(best[0]): value for k, value in state.items() if k.startswith(best[0])}
+    return _below(best[0], state)
 
 
 def fitting_part(state: State, wanted: Mapping[str, torch.Tensor]) -> State:

@@ -105,7 +105,7 @@ def contents(folder):
 
 def holding(records, **options):
     """A DataModule around records that a test has made."""
-    data = DataModule(**options)
+    data = DataModule(**{"stratify": True} | options)
     data.records = records
     return data
 

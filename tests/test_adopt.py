@@ -47,14 +47,15 @@ def unlearn(original, out, file, method="Retrain"):
 
 @pytest.fixture(scope="module")
 def chain(project):
-    """Three requests in a row, and every row that each run was fed."""
+    """Three requests in a row, and every row that each run trained on."""
     fed, batch = {}, DataModule.batch
     with pytest.MonkeyPatch.context() as patch:
         for k, before in enumerate(["original", "request1", "request2"], 1):
 
-            def spy(self, rows, *args, k=k):
-                fed.setdefault(k, set()).update(self.records.groups[rows.numpy()])
-                return batch(self, rows, *args)
+            def spy(self, rows, device, generator, k=k):
+                if generator is not None:
+                    fed.setdefault(k, set()).update(self.records.groups[rows.numpy()])
+                return batch(self, rows, device, generator)
 
             patch.setattr(DataModule, "batch", spy)
             file = customers(project / f"people{k}.txt", range(60 * k, 60 * k + 60))
@@ -77,13 +78,7 @@ def test_three_requests_leave_all_three_groups_forgotten(project, chain):
         assert candidate["tests"][0]["value"] == pytest.approx(0.5, abs=0.1)
     assert len((project / "report" / "people.csv").read_text().splitlines()) == 61
     places = {place["path"] for place in audited["remaining_copies"]}
-    expected = (
-        "train.csv",
-        "model.pt",
-        "original",
-        "request3/checkpoints",
-        "request3/preprocessing.json",
-    )
+    expected = "train.csv", "model.pt", "original", "request2"
     assert places >= {str(cache.root()), *(str(project / name) for name in expected)}
 
 
@@ -120,6 +115,7 @@ def test_a_wrong_recipe_is_named(project, tmp_path):
     (candidate,) = report(tmp_path / "c")["candidates"]
     assert candidate["verdict"] != "consistent"
     assert "recipe is wrong" in candidate["reasons"][0]
+    assert not (tmp_path / "c" / "retrained.pt").exists()
 
 
 def prefixed(weights, prefix):
@@ -133,9 +129,7 @@ def prefixed(weights, prefix):
         lambda w: prefixed(w, "_orig_mod.module."),
         lambda w: {"epoch": 3, "model_state_dict": w},
         lambda w: {"state_dict": prefixed(w, "model._orig_mod.") | {"loss.weight": torch.ones(3)}},
-        lambda w: {
-            "state_dict": prefixed(w, "model.") | prefixed({k: 0 * v for k, v in w.items()}, "ema.")
-        },
+        lambda w: {"state_dict": w, "best": {"weights": prefixed(w, "module.")}},
         None,
     ],
 )
@@ -146,6 +140,33 @@ def test_checkpoints_as_people_save_them(project, tmp_path, wrap):
     assert vestige(*adopting(project, tmp_path / "run", file), "--network.num_classes 3") == 0
     assert same(weights(tmp_path / "run"), plain)
     assert manifest(tmp_path / "run")["recipe"]["head"] == "out"
+
+
+@pytest.mark.parametrize(
+    ("wrap", "key"),
+    [
+        (lambda raw, w: {"state_dict": raw, "ema": w}, "ema"),
+        (lambda raw, w: {"state_dict": w, "current_model_state": raw}, "state_dict"),
+        (
+            lambda raw, w: {"state_dict": prefixed(raw, "model.") | prefixed(w, "ema.")},
+            "state_dict.ema",
+        ),
+        (lambda raw, w: raw | prefixed(w, "swa.module."), "swa.module"),
+        (lambda raw, w: w | prefixed(raw, "swa.module."), "top"),
+        (
+            lambda raw, w: {"model": raw, "ema": {"shadow_params": [*w.values()]}},
+            "ema.shadow_params",
+        ),
+    ],
+)
+def test_of_two_sets_of_weights_the_user_chooses(project, tmp_path, refused, wrap, key):
+    plain, file = torch.load(project / "model.pt"), tmp_path / "w.ckpt"
+    torch.save(wrap({name: value / 2 for name, value in plain.items()}, plain), file)
+    assert repr(key) in refused(*adopting(project, tmp_path / "run", file))
+    assert "only under" in refused(*adopting(project, tmp_path / "run", f"{file}:nope"))
+    assert "2 different" in refused(*adopting(project, tmp_path / "run"), "--pretrained", file)
+    assert vestige(*adopting(project, tmp_path / "run", f"{file}:{key}")) == 0
+    assert same(weights(tmp_path / "run"), plain)
 
 
 def test_a_pickled_model_is_refused_with_the_remedy(project, tmp_path, refused):
@@ -173,6 +194,7 @@ def test_a_pickled_model_is_refused_with_the_remedy(project, tmp_path, refused):
         ("--accuracy 0.99", "not the 0.990"),
         ("--data.test_fraction 0.2", "leave out rows"),
         ("--head nope", "no layer 'nope'"),
+        ("--head first", "does not produce the logits. That is 'out'"),
     ],
 )
 def test_the_preflight_names_the_cause(project, tmp_path, refused, options, cause):

@@ -2,18 +2,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fakes import write
 from helpers import holding, noise, same, state
 
 from vestige.callbacks.observe import observe
 from vestige.datamodules import Records
 from vestige.datamodules.panels import panel_of
 from vestige.networks import MLP
+from vestige.recipes import BuiltInRecipe
 from vestige.store import cache
-from vestige.workflows.recipe import Recipe
 from vestige.workflows.references import references
 
 NETWORK = {"class_path": "vestige.networks.MLP", "init_args": {"hidden": [8]}}
-RECIPE = Recipe({}, NETWORK, {"epochs": 1}, seed=0)
+RECIPE = BuiltInRecipe({}, NETWORK, {"epochs": 1}, seed=0)
 
 
 def request(records=None, fraction=0.2, **split):
@@ -36,6 +37,7 @@ def test_any_change_misses_the_cache_and_no_change_hits_it(empty_cache):
         (replace(RECIPE, seed=1), request()),
         (replace(RECIPE, model={"epochs": 1, "lr": 0.1}), request()),
         (replace(RECIPE, trainer={"gradient_clip_val": 0.1}), request()),
+        (replace(RECIPE, trainer={"precision": "bf16-mixed"}), request()),
         (
             replace(RECIPE, network=NETWORK | {"init_args": {"hidden": [8], "dropout": [0.5]}}),
             request(),
@@ -47,6 +49,52 @@ def test_any_change_misses_the_cache_and_no_change_hits_it(empty_cache):
     assert (again.path, again.seconds) == (first[0].path, first[0].seconds)
     assert same(state(again.network), state(first[0].network))
     assert not same(state(again.network), state(second.network))
+
+
+NET = """
+import os
+from torch import nn
+from torch.nn import functional as F
+
+class Net(nn.Module):
+    def __init__(self, rate: float = 0.0):
+        super().__init__()
+        self.a, self.b, self._rate = nn.Linear(40, 8), nn.Linear(8, 4), [rate]
+
+    def forward(self, x):
+        from parts.blocks import activate
+        h = activate(self.a(x)) * float(os.environ["GAIN"])
+        return self.b(F.dropout(h, self._rate[0], self.training))
+"""
+
+
+def test_whatever_changes_the_users_network_misses_the_cache(empty_cache, tmp_path, monkeypatch):
+    def reference(gain="1", limit=1000, **arguments):
+        # The limit is never reached by the rows that the key tries.
+        blocks = "from .limits import LIMIT\nactivate = lambda x: x.clamp(0, LIMIT)"
+        files = {
+            "cached_net.py": NET,
+            "parts/blocks.py": blocks,
+            "parts/limits.py": f"LIMIT = {limit}",
+        }
+        write(tmp_path, files)
+        monkeypatch.setenv("GAIN", gain)
+        spec = {"class_path": "cached_net.Net", "init_args": arguments}
+        return references(replace(RECIPE, network=spec), request(), 1)[0].path
+
+    write(tmp_path, {"parts/__init__.py": ""})
+    monkeypatch.syspath_prepend(tmp_path)
+    paths = [reference(), reference(rate=0.5), reference(gain="2"), reference(limit=999)]
+    assert len(set(paths)) == 4
+    assert reference() == paths[0]
+
+
+def test_a_hook_misses_the_output_cache(empty_cache):
+    data, network = request(), MLP((40,), 4)
+    panel = panel_of(data, "audit")
+    before = observe(network, data, panel, None, cached=True).logits
+    network.register_forward_hook(lambda _, x, logits: 2 * logits)
+    assert observe(network, data, panel, None, cached=True).logits == pytest.approx(2 * before)
 
 
 def test_changed_weights_miss_the_output_cache(empty_cache):

@@ -56,6 +56,8 @@ def test_the_run_folder_holds_plain_weights_and_the_asked_rate(scrub, original):
     checkpoint = torch.load(scrub / "checkpoints" / "last.ckpt", weights_only=True)
     assert checkpoint["optimizer_states"][0]["param_groups"][0]["lr"] == 0.002
     assert manifest(scrub)["lineage"][0]["weights"] == manifest(original)["weights"]
+    assert not checkpoint["optimizer_states"][0]["state"]
+    assert same({k[8:]: v for k, v in checkpoint["state_dict"].items()}, weights(scrub))
     assert history(scrub)[0]["accuracy/forget"] > 0.8
 
 
@@ -100,6 +102,12 @@ def test_a_run_that_changed_nothing_says_so(original, tmp_path, capsys):
     assert "changed nothing" in capsys.readouterr().out
 
 
+def test_a_method_that_gave_up_exits_1(original, tmp_path, capsys):
+    options = "--model NegGrad --model.lr 0.3 --forget.classes [8] --references 0"
+    assert vestige(*unlearning(original, tmp_path, options)) == 1
+    assert "Nothing was forgotten" in capsys.readouterr().err
+
+
 def test_divergence_exits_1_and_keeps_sound_weights(original, tmp_path, capsys):
     options = "--model NegGrad --model.lr 10 --stop false --forget.fraction 0.5 --references 0"
     assert vestige(*unlearning(original, tmp_path, options)) == 1
@@ -119,6 +127,9 @@ def test_divergence_exits_1_and_keeps_sound_weights(original, tmp_path, capsys):
         ("--model SCRUB --forget.classes [0,1,2,3,4,5,6,7,8,9]", "nothing to retain"),
         ("--model SCRUB --forget.fraction 20", "between 0 and 1"),
         ("--model SCRUB", "exactly one"),
+        ("--model Retrain --forget.classes [1] --stop true", "choose nothing"),
+        ("--model Retrain --forget.classes [1] --stopping.margin 0.1", "choose nothing"),
+        ("--model Retrain --forget.classes [1] --tune", "choose nothing"),
         ("--model SCRUB --forget.classes [1] --forget.fraction 0.1", "exactly one"),
         ("--forget.classes [1]", "--model is missing"),
         ("--model Scrubb --forget.classes [1]", "Scrubb"),

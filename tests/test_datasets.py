@@ -155,20 +155,23 @@ def test_a_bad_binary_row_is_named(row, cause, tmp_path):
 
 def test_yahoo_is_sparse_tfidf_of_the_training_rows_alone(tmp_path):
     root = write(tmp_path / "csv", fakes.yahoo())
-    records = YahooAnswers(root=root).records
+    data = YahooAnswers(root=root)
+    records = data.records
     texts = [
         " ".join(r[1:]).replace("\\n", " ") for s in ("train", "test") for r in fakes.questions(s)
     ]
-    tfidf = TfidfVectorizer(stop_words="english", sublinear_tf=True).fit(texts[:100])
+    for view in (data, data.forgetting(fraction=0.9)):
+        tfidf = TfidfVectorizer(stop_words="english", sublinear_tf=True)
+        expected = tfidf.fit(np.array(texts)[view.rows.retain]).transform(texts).toarray()
+        x = view.inputs(np.arange(200)).numpy()
+        assert x[:, : expected.shape[1]] == pytest.approx(expected, abs=1e-6)
+        assert x.shape[1] == 62
+        assert not x[:, expected.shape[1] :].any()
     assert records.x.format == "csr"
-    assert records.take(np.arange(200)) == pytest.approx(tfidf.transform(texts).toarray(), abs=1e-6)
-    vocabulary = records.notes["preprocessing"]["vocabulary"]
+    vocabulary = data.preprocessing.fitted["vocabulary"]
     assert "onlytrain" in vocabulary
     assert not {"onlytest", "nthe"} & set(vocabulary)
-    assert (
-        "nthe"
-        in YahooAnswers(root=root, raw_breaks=True).records.notes["preprocessing"]["vocabulary"]
-    )
+    assert "nthe" in YahooAnswers(root=root, raw_breaks=True).preprocessing.fitted["vocabulary"]
 
     shards = write(tmp_path / "parquet", fakes.yahoo_parquet())
     assert YahooAnswers(root=shards).records.fingerprint == records.fingerprint

@@ -130,7 +130,7 @@ def test_unsir():
 @pytest.mark.parametrize(("x", "label"), [((0.55, 0.45), 1), ((0.9, 0.1), 0)])
 def test_boundary_shrink(x, label, monkeypatch):
     network = nn.Sequential(nn.Flatten(), linear([[1, 0], [0, 1], [-1, -1]]))
-    monkeypatch.setattr(BoundaryShrink, "data", MNIST(mean=(0.0,), std=(1.0,)))
+    monkeypatch.setattr(BoundaryShrink, "data", MNIST(mean=(0.0,), std=(1.0,)), raising=False)
     monkeypatch.setattr(BoundaryShrink, "teacher", network)
     pixels = torch.tensor(x).view(1, 1, 1, 2)
     assert BoundaryShrink(network).nearest_labels(pixels, torch.zeros(1).long()) == label

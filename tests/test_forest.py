@@ -11,7 +11,7 @@ from vestige.datamodules import Records
 from vestige.datamodules.panels import panel_of
 from vestige.lightning_modules import Classifier, FineTune
 from vestige.networks import MLP
-from vestige.workflows.recipe import Recipe
+from vestige.recipes import BuiltInRecipe
 from vestige.workflows.references import shadows
 
 
@@ -57,7 +57,7 @@ def test_shadow_splits_follow_the_seed_and_survive_a_rare_class():
     data = data.forgetting(fraction=0.2)
 
     def make(seed):
-        recipe = Recipe({}, {"class_path": "vestige.networks.MLP"}, {"epochs": 1}, seed)
+        recipe = BuiltInRecipe({}, {"class_path": "vestige.networks.MLP"}, {"epochs": 1}, seed)
         return shadows(recipe, data)
 
     first, again, other = make(0), make(0), make(1)

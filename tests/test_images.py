@@ -1,13 +1,16 @@
+import io
+
 import fakes
 import numpy as np
 import pytest
 import torch
 from fakes import encoded, pictures, write
-from helpers import three_commands
+from helpers import manifest, three_commands, vestige
 from PIL import Image
 from torchvision import datasets, transforms
 
-from vestige.datamodules import COVID19, ImageFolder, ModelNet10, images
+from vestige.datamodules import COVID19, ImageFolder, ModelNet10
+from vestige.datamodules import pictures as picture_files
 from vestige.datamodules.meshes import depth_image, parse_off, scatter
 from vestige.store.errors import InputError
 
@@ -65,7 +68,7 @@ def test_bad_image_folders_are_named(tmp_path, extra, cause):
 
 
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 100)
+    monkeypatch.setattr(picture_files, "MAX_PIXELS", 100)
     with pytest.raises(InputError, match="limit of 100 pixels"):
         _ = ImageFolder(root=write(tmp_path / "data", pictures("{c}/{i}.png"))).records
 
@@ -87,6 +90,91 @@ def test_a_manifest_gives_groups_and_people_stay_on_one_side(tmp_path):
     sheet.write_text(fakes.lines(rows[:-1]))
     with pytest.raises(InputError, match=r"no row for 'c/11\.png'"):
         _ = ImageFolder(root=root, manifest=sheet, group="patient").records
+
+
+def tagged(image, orientation, kind="PNG"):
+    buffer, exif = io.BytesIO(), Image.Exif()
+    exif[274] = orientation
+    image.save(buffer, kind, exif=exif)
+    return buffer.getvalue()
+
+
+def read(tmp_path, files, **options):
+    root = write(tmp_path / "data", pictures("{c}/{i}.png", count=2) | files)
+    records = ImageFolder(root=root, size=12, **options).records
+    return dict(zip(records.ids.tolist(), records.x, strict=True))
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_every_exif_orientation_is_read_upright(tmp_path, kind):
+    upright = Image.open(io.BytesIO(fakes.picture(0)))
+    stored = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}
+    files = {f"a/t{k}.png": tagged(upright.transpose(turn), k, kind) for k, turn in stored.items()}
+    seen = read(tmp_path, files)
+    assert all(np.array_equal(seen[name], seen["a/0.png"]) for name in files)
+
+
+def scan(brightest):
+    return encoded(Image.fromarray(np.linspace(0, brightest, 144).astype("u2").reshape(12, 12)))
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_16_bit_files_use_the_range_that_their_values_show(tmp_path, bits):
+    seen = read(tmp_path, {"a/full.png": scan(2**bits - 1), "a/half.png": scan(2 ** (bits - 1))})
+    assert (seen["a/full.png"].max(), seen["a/half.png"].max()) == (255, 128)
+
+
+def test_files_of_different_depths_are_not_guessed_at(tmp_path):
+    files = {"a/dark.png": scan(4000), "a/bright.png": scan(65000)}
+    with pytest.raises(InputError, match=r"dark\.png \(12\).*--data\.bits 16"):
+        read(tmp_path, files)
+    assert read(tmp_path, files, bits=16)["a/dark.png"].max() == 15
+
+
+def test_images_count_whatever_their_name_and_other_files_do_not(tmp_path):
+    images = {
+        "a/x.jfif": fakes.picture(1, "JPEG"),
+        "a/IM0001": fakes.picture(2),
+        "b/y.dat": scan(9),
+    }
+    others = {"README": "BM is short for...", "a/labels.csv": "P1,2\n", "a/Thumbs.db": b"\xd0\xcf"}
+    assert len(read(tmp_path, images | others)) == 6 + len(images)
+    assert len(read(tmp_path, {}, any_suffix=False)) == 6
+    for name, content in (("p.heic", b"\0\0\0\x18ftypheic"), ("IM2", bytes(128) + b"DICM")):
+        with pytest.raises(InputError, match=f"{name} is an image of a format that is not read"):
+            read(tmp_path / name, {f"a/{name}": content})
+
+
+def adopting_photos(tmp_path, upright, rotated):
+    """A model that tells light at the top from light at the left, read `upright` or as stored."""
+    rng, files = np.random.default_rng(0), {}
+    for k in range(160):
+        pixels = rng.integers(100, size=(4, 4), dtype="u1")
+        (pixels.T if k % 2 else pixels)[0] += 150
+        image, name = Image.fromarray(pixels), f"{'test' if k >= 100 else 'train'}/{k % 2}/{k}.png"
+        stored = image.transpose(Image.TRANSPOSE) if upright else image
+        files[name] = tagged(stored, 5) if k < rotated else encoded(image)
+    network = torch.nn.Linear(16, 2)
+    network.weight.data = torch.tensor([[1.0] * 4 + [0] * 12, [1.0, 0, 0, 0] * 4])
+    network.bias.data.zero_()
+    torch.save({f"head.{k}": v for k, v in network.state_dict().items()}, tmp_path / "w.pt")
+    options = "--network MLP --network.hidden [] --data ImageFolder --data.size 4 --data.channels 1"
+    paths = "--data.root", write(tmp_path / "data", files), "--weights", tmp_path / "w.pt"
+    return "adopt", options, *paths, "--out", tmp_path / "run"
+
+
+@pytest.mark.parametrize("upright", [True, False])
+def test_an_adopted_model_is_fed_as_it_was_trained(tmp_path, upright):
+    assert vestige(*adopting_photos(tmp_path, upright, rotated=30)) == 0
+    assert manifest(tmp_path / "run")["recipe"]["data"]["init_args"]["upright"] is upright
+
+
+def test_what_the_model_cannot_show_is_asked(tmp_path, refused):
+    command = adopting_photos(tmp_path, False, rotated=2)
+    assert "--data.upright true or false" in refused(*command)
+    (tmp_path / "data/train/0/extra.jfif").write_bytes(fakes.picture(0, "JPEG"))
+    assert "--data.any_suffix true or false" in refused(*command, "--data.upright false")
+    assert vestige(*command, "--data.upright false --data.any_suffix false") == 0
 
 
 RAMP = b"OFF\n4 1 0\n-1 -1 -1\n1 -1 1\n1 1 1\n-1 1 -1\n4 0 1 2 3\n"

@@ -159,7 +159,8 @@ def test_retrain_refuses_weights_that_it_cannot_reset():
 
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_network_in_eval_mode_trains_in_train_mode_unless_frozen(frozen):
-    method = NegGrad(original("cnn").eval(), lr=0.0, epochs=1, freeze_batch_norm=frozen)
+    options = {"freeze_batch_norm": frozen, "refit_statistics": False}
+    method = NegGrad(original("cnn").eval(), lr=0.0, epochs=1, **options)
     fit(method, DATA.forgetting(classes=[8]))
     assert same(state(method.network), state(original("cnn"))) == frozen
 
@@ -237,7 +238,7 @@ def test_salun_moves_only_its_half_of_the_weights():
     ("k", "moved"), [(1, {"head"}), (3, {"head", "body.1", "blocks.1.0", "blocks.1.1"})]
 )
 def test_last_layers_leaves_the_rest_identical(k, moved):
-    method = build("LastLayers", "cnn", k=k, momentum=0.9, weight_decay=0.1)
+    method = build("LastLayers", "cnn", k=k, momentum=0.9, weight_decay=0.1, refit_statistics=False)
     after, before = state(fit(method, DATA.forgetting(classes=[8])).network), state(original("cnn"))
     assert {n.rpartition(".")[0] for n in before if not torch.equal(before[n], after[n])} == moved
     assert all(weight.requires_grad for weight in method.network.parameters())

@@ -8,9 +8,8 @@ import zipfile
 
 from helpers import ROOT, manifest, python
 
-LAYERS = (
-    "commands workflows reporting callbacks lightning_modules datamodules networks auditing store"
-)
+LAYERS = """commands workflows reporting callbacks recipes lightning_modules datamodules networks
+auditing store"""
 
 
 def test_a_folder_imports_only_from_those_below_it():

@@ -5,7 +5,7 @@ from helpers import holding, noise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vestige.datamodules import MNIST, Digits, Loader, Pass, Records
+from vestige.datamodules import MNIST, Digits, InMemory, Loader, Pass, Records
 from vestige.datamodules.panels import panel_of
 from vestige.store.errors import InputError
 
@@ -81,3 +81,18 @@ def test_augmentation_gives_every_shift_and_mirror_and_nothing_else():
     expected = {tuple(v.flatten().tolist()) for crop in crops for v in (crop, crop.flip(1))}
     assert {tuple(row.flatten().round().tolist()) for row in seen} == expected
     assert torch.allclose(data.transform(image, None), image.float())
+
+
+@given(st.integers(0, 1000), st.booleans())
+def test_in_users_data_no_rows_side_depends_on_another(seed, grouped):
+    rng = np.random.default_rng(seed)
+    x, ids, stay = rng.normal(size=(400, 2)), np.arange(400), rng.random(400) < 0.8
+    sides = []
+    for rows in (ids, ids[stay]):
+        groups = rows // 3 if grouped else None
+        data = InMemory(
+            x[rows], rng.integers(3, size=len(rows)), ids=rows, groups=groups, split_seed=seed
+        )
+        sides.append(set(rows[data.rows.test]) & set(ids[stay]))
+        assert len(data.rows.test) / len(rows) == pytest.approx(0.2, abs=0.13)
+    assert sides[0] == sides[1]

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from vestige.datamodules import Digits
 from vestige.lightning_modules import Classifier, GradientUnlearner
 from vestige.networks.stacking import stack
+from vestige.recipes import BuiltInRecipe
 from vestige.workflows import trainers
-from vestige.workflows.recipe import Recipe
 from vestige.workflows.references import train_all
 
 DATA = Digits(train_rows=401)
@@ -51,7 +51,9 @@ class Mine(nn.Module):
     ],
 )
 def test_a_member_equals_the_same_model_trained_alone(network, options, model, stacks):
-    recipe = Recipe({}, {"class_path": network, "init_args": options}, {"epochs": 3, **model}, 0)
+    recipe = BuiltInRecipe(
+        {}, {"class_path": network, "init_args": options}, {"epochs": 3, **model}, 0
+    )
     jobs = [(DATA.rows.train[k : k + 321], 10 + k) for k in range(3)]
     members = train_all(recipe, DATA, jobs, CPU, "")
     for member, (rows, seed) in zip(members, jobs, strict=True):

@@ -1,5 +1,5 @@
 import os
-import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 from fakes import pictures, write
 from filelock import FileLock
-from helpers import ROOT, manifest, python, report, same, vestige, weights, words
+from helpers import ROOT, manifest, python, same, vestige, weights, words
 from PIL import Image
 
+from vestige.lightning_modules import Classifier
 from vestige.store import cache
-from vestige.workflows.lineage import Trained
 
 
 def test_kills_and_a_full_disk_change_nothing(tmp_path):
@@ -90,36 +89,16 @@ for data in ("ImageFolder --data.root images", "ImageFolder --data.root bomb.zip
     assert done.stderr.count("the limit of") == 3
 
 
-@pytest.fixture
-def stored(tmp_path):
-    return shutil.copytree(ROOT / "tests" / "format-1", tmp_path / "runs")
-
-
-def test_a_format_1_run_folder_opens_whole(stored):
-    """These folders were written by version 0.1. They must never be regenerated."""
-    for name in ("original", "unlearned"):
-        run = Trained.open(stored / name)
-        x, y = run.data.inputs(run.data.rows.test), run.data.records.y[run.data.rows.test]
-        assert (run.network()(x).argmax(1).numpy() == y).mean() > 0.7
-        assert torch.load(stored / name / "checkpoints/last.ckpt", weights_only=True)
-    assert (
-        vestige("train --config", stored / "original/config.yaml", "--out", stored / "again") == 0
-    )
-    request = "--model FineTune --forget.classes [3] --references 0"
-    assert (
-        vestige("unlearn --original", stored / "unlearned", request, "--out", stored / "next") == 0
-    )
-    assert len(manifest(stored / "next")["requests"]) == 2
-    assert (
-        vestige(
-            "audit", stored / "unlearned", "--references 1 --html false --out", stored / "report"
-        )
-        == 0
-    )
-    assert report(stored / "report")["controls"][0]["name"] == "original"
-
-
-def test_a_newer_format_is_refused(stored, refused):
-    file = stored / "unlearned" / "manifest.json"
-    file.write_text(file.read_text().replace('"format": 1', '"format": 2'))
-    assert "newer Vestige" in refused("audit", stored / "unlearned", "--out", stored / "report")
+@pytest.mark.parametrize("verb", ["train --config digits --model.epochs 100000", "audit"])
+def test_sigterm_never_exits_0(original, tmp_path, monkeypatch, empty_cache, verb):
+    """The signal comes in a run's first epoch, or in the last step of a reference."""
+    request = "--model FineTune --forget.fraction 0.1 --references 0 --out", tmp_path / "run"
+    assert vestige("unlearn --original", original, *request) == 0
+    hook = "on_train_end" if verb == "audit" else "on_train_epoch_start"
+    usual = getattr(Classifier, hook)
+    monkeypatch.setattr(Classifier, hook, lambda self: (usual(self), signal.raise_signal(15))[0])
+    audited = [tmp_path / "run", "--require consistent"] * (verb == "audit")
+    with pytest.raises(SystemExit) as exit_:
+        vestige(verb, *audited, "--out", tmp_path / "out")
+    assert exit_.value.code == 143
+    assert manifest(tmp_path / "out")["status"] == "running"

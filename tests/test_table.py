@@ -50,6 +50,10 @@ def load(tmp_path, content, **options):
     return Table(path=path, **COLUMNS | options)
 
 
+def inputs(data):
+    return data.inputs(np.arange(len(data.records))).numpy()
+
+
 EUROPEAN = str.maketrans(",.", ".,")
 SAME = {
     "semicolons": text(delimiter=";"),
@@ -101,10 +105,11 @@ REFUSED = {
 
 @pytest.mark.parametrize("variant", SAME)
 def test_saved_another_way_gives_the_same_records(tmp_path, variant):
-    clean = load(tmp_path, text()).records
-    other = load(tmp_path, SAME[variant]).records
-    assert other.fingerprint == clean.fingerprint
-    assert np.array_equal(other.x, clean.x)
+    clean = load(tmp_path, text())
+    expected = clean.fingerprint, inputs(clean)
+    other = load(tmp_path, SAME[variant])
+    assert other.fingerprint == expected[0]
+    assert np.array_equal(inputs(other), expected[1])
 
 
 @pytest.mark.parametrize("cause", REFUSED)
@@ -117,11 +122,10 @@ def test_what_cannot_be_read_is_named(tmp_path, cause):
 def test_options_settle_what_the_file_leaves_open(tmp_path):
     content = text(changed("income", lambda v: "1,234"))
     for decimal, value in (("point", 1234), ("comma", 1.234)):
-        assert load(tmp_path, content, decimal=decimal, scale="none").records.x[
-            0, 1
-        ] == pytest.approx(value)
+        data = load(tmp_path, content, decimal=decimal, scale="none")
+        assert inputs(data)[0, 1] == pytest.approx(value)
     content = text(changed("joined", lambda v: "01/02/1970"))
-    assert load(tmp_path, content, date_format="%d/%m/%Y", scale="none").records.x[0, 2] == 31
+    assert inputs(load(tmp_path, content, date_format="%d/%m/%Y", scale="none"))[0, 2] == 31
     assert len(load(tmp_path, text().encode("cp1252"), encoding="cp1252").records) == 240
 
 
@@ -131,7 +135,7 @@ def test_inputs_equal_scikit_learns_fitted_on_the_training_rows(tmp_path):
     numbers = make_pipeline(SimpleImputer(), StandardScaler())
     steps = ColumnTransformer([("n", numbers, ["age", "income"]), ("c", OneHotEncoder(), ["city"])])
     expected = steps.fit(frame.iloc[data.rows.train]).transform(frame)
-    assert data.records.x == pytest.approx(expected, abs=1e-5)
+    assert inputs(data) == pytest.approx(expected, abs=1e-5)
     assert data.records.classes == ["no", "yes"]
 
 

@@ -2,8 +2,13 @@ import pytest
 import torch
 from torch import nn
 
+from vestige.datamodules import Digits
+from vestige.lightning_modules import Fisher
 from vestige.networks import MLP, SmallCNN, find_taps
+from vestige.networks.taps import find_head
+from vestige.recipes import BuiltInRecipe
 from vestige.store.errors import InputError
+from vestige.workflows.examination import Examination
 
 
 class Awkward(nn.Module):
@@ -56,3 +61,47 @@ def test_shipped_networks_end_at_the_head(network):
     logits, features = find_taps(network, x).read(network, x)
     assert len(features) >= 2
     assert torch.allclose(network.head(features["penultimate"]), logits)
+
+
+class Ending(nn.Module):
+    def __init__(self, how: str):
+        super().__init__()
+        self.how, self.body = how, nn.Linear(64, 12)
+        self.head, self.other = nn.Linear(12, 10), nn.Linear(12, 10)
+
+    def forward(self, x):
+        h = self.body(x.flatten(1)).relu()
+        z, unused = self.head(h), self.other(h)
+        return ENDINGS[self.how](z, unused)
+
+
+ENDINGS = {
+    "plain": lambda z, _: z,
+    "temperature": lambda z, _: z / 3,
+    "log_softmax": lambda z, _: z.log_softmax(1),
+    "softmax": lambda z, _: z.softmax(1),
+    "sigmoid": lambda z, _: z.sigmoid(),
+    "two heads": lambda z, other: z + 5 * other,
+    "relu": lambda z, _: z.relu(),
+}
+
+
+@pytest.mark.parametrize("how", ENDINGS)
+def test_the_head_is_the_layer_that_gives_the_logits_and_probabilities_are_undone(how):
+    data, spec = Digits(), {"class_path": f"{__name__}.Ending", "init_args": {"how": how}}
+    network, x = (
+        BuiltInRecipe({}, spec, {}, 0).new_network(data, 0),
+        data.inputs(data.rows.test[:9]),
+    )
+    headless = how in ("two heads", "relu")
+    assert find_head(network, x[:2]) == (None if headless else "head")
+    if how in ("softmax", "sigmoid"):
+        logits = network.head(network.body(x.flatten(1)).relu())
+        assert torch.allclose(network(x).softmax(1), logits.softmax(1), atol=1e-6)
+    request = data.forgetting(classes=[3])
+    if headless:
+        with pytest.raises(InputError, match="outputs of one nn"):
+            Fisher(network).accept(request)
+    controls = Examination(request, network, [network] * 3).controls
+    assert len(controls) == (1 if headless else 3)
+    assert headless or (controls["masked logit"].logits.argmin(1) == 3).all()

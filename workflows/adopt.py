@@ -9,17 +9,18 @@ from torch import nn
 
 from ..datamodules import DataModule
 from ..lightning_modules import Classifier
-from ..networks import find_taps
+from ..networks import find_taps, preprocessing_of
+from ..networks.notes import note
 from ..networks.taps import find_head
+from ..recipes import BuiltInRecipe
 from ..store.errors import InputError
-from ..store.files import snapshot
+from ..store.files import read_json, snapshot
 from ..store.hashing import weights_digest
-from ..store.run import Run
+from ..store.run import PREPROCESSING, Run
 from ..store.settings import Spec
-from ..store.weights import misfits, read_state, without_prefix
+from ..store.weights import file_and_key, misfits, read_state, weights_for
 from . import preflight
-from .lineage import describe, save_preprocessing
-from .recipe import Recipe
+from .lineage import describe
 from .trainers import device_for, split_options
 
 
@@ -35,7 +36,7 @@ def adopt(
     seed: int = 0,
     **details: Any,
 ) -> Run:
-    """`model` is the recipe that trained the weights, and `details` are those of `Recipe.of`."""
+    """`model` holds options of `Classifier`, and `details` those of `BuiltInRecipe.of`."""
     model, trainer, _ = split_options(model or {}, trainer or {})
     model = Classifier(nn.Identity(), **model).settings()
     path, device = Path(weights).expanduser().resolve(), device_for(trainer)
@@ -43,7 +44,7 @@ def adopt(
     with problems.noting():
         state = read_state(path)
     with problems.noting():
-        recipe = Recipe.of(data, network, model, trainer, seed, **details)
+        recipe = BuiltInRecipe.of(data, network, model, trainer, seed, **details)
     readable = False
     with problems.noting():
         problems += preflight.held_out(data)
@@ -52,20 +53,21 @@ def adopt(
         # Without the data, a network that is told its own sizes can still be checked.
         with problems.noting() if readable else suppress(InputError):
             adopted = recipe.new_network(data if readable else None, 0)
-            state = without_prefix(state, adopted.state_dict())
+            state = weights_for(adopted, path)
             problems += (unfit := misfits(state, adopted.state_dict()))
             if readable:
                 recipe.check_network(adopted, data)
             if readable and not unfit:
                 problems += preflight.starts_untrained(adopted, state)
                 adopted.load_state_dict(state)
-                problems += preflight.behaviour(adopted.to(device), data, accuracy)
+                data, questions = preflight.as_trained(adopted.to(device), data)
+                problems += questions or preflight.behaviour(adopted, data, accuracy)
     problems.raise_any()
     assert recipe is not None
     assert adopted is not None
 
-    x = data.inputs(data.rows.train[:2], device)
-    recipe = replace(recipe, head=recipe.head or find_head(adopted, x))
+    x = data.example_for(adopted)
+    recipe = replace(recipe, data=data.spec(), head=find_head(adopted, x, recipe.head))
     state = snapshot(adopted.state_dict())
     config = {"seed_everything": seed, **recipe.config(), "accuracy": accuracy}
     run = Run.claim(
@@ -80,11 +82,11 @@ def adopt(
         requests=[],
     )
     if not run.finished:
-        save_preprocessing(data, run)
         run.finish(
             state,
+            preprocessing_of(adopted),
             "done",
-            source=str(path),
+            source=str(file_and_key(path)[0]),
             cost={},
             taps=find_taps(adopted, x, recipe.layers).layers,
             test_accuracy=preflight.accuracy_on(adopted, data, data.rows.test),
@@ -92,11 +94,24 @@ def adopt(
     return run
 
 
-def read_candidate(path: Path, recipe: Recipe, data: DataModule) -> nn.Module:
-    """Someone else's weights, in the recipe's network."""
+def read_candidate(
+    path: Path, recipe: BuiltInRecipe, data: DataModule, original: nn.Module
+) -> nn.Module:
+    """Someone else's weights, with the `preprocessing.json` beside them, or else the original's."""
+    data, file = data.for_network(original), path.with_name(PREPROCESSING)
+    if brought := bool(data.preprocessing) and file.exists():
+        try:
+            data = data.with_preprocessing(data.load_preprocessing(read_json(file)))
+            data.inputs(data.rows.retain[:2])
+        except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
+            raise InputError(
+                f"{file} is not a preprocessing file for this data ({error!r}). Give it the form "
+                "of the original run's, or move it away from the weights."
+            ) from error
     network = recipe.new_network(data, 0)
-    state = without_prefix(read_state(path), network.state_dict())
+    state = weights_for(network, path)
     if problems := misfits(state, network.state_dict()):
         raise InputError(f"{path} does not fit the original's network. {' '.join(problems)}")
     network.load_state_dict(state)
+    note(network, borrowed_preprocessing=(bool(data.preprocessing) and not brought) or None)
     return network

@@ -12,20 +12,27 @@ from ..auditing.membership import attack_metrics
 from ..auditing.metrics import Diagnostics
 from ..auditing.verdict import MARGIN
 from ..datamodules import Request
-from ..store.errors import InputError
+from ..networks import preprocessing_of
+from ..recipes import BuiltInRecipe
+from ..recipes.options import learning_options
+from ..store.code import code_digest
 from ..store.files import read_json, snapshot, write_json, write_tensors
-from ..store.run import FORMAT, Run
+from ..store.run import PREPROCESSING, REPORT_FORMAT, Run
 from ..store.tables import read_metrics, write_csv
 from . import references as extra
 from . import ulira as u_lira
 from .candidates import Candidate, Case, case_of_runs
-from .examination import Examination
+from .copies import remaining_copies
+from .examination import Examination, check_margin
 from .exposure import exposure_changes
-from .history import earlier_examinations, recipe_problem, remaining_copies
+from .judging import earlier_examinations, recipe_doubt, verdict_on
 from .lineage import describe
 from .per_record import person_rows, record_rows
-from .recipe import Recipe
-from .trainers import device_for, exclusive, placement
+from .start import Start, start_of
+from .trainers import device_for, exclusive, placed, placement
+
+# Raise this when the checks change, so that an old report is never served as a new one.
+CHECKS = 2
 
 
 def audit(
@@ -35,6 +42,7 @@ def audit(
     references: int = 6,
     margin: float = MARGIN,
     ulira: int = 0,
+    attest: str | None = None,
     html: bool = True,
     diagnostics: Diagnostics | None = None,
     trainer: dict[str, Any] | None = None,
@@ -46,21 +54,22 @@ def audit(
     recipe, dataset, device = case.recipe, case.data, device_for(trainer)
     extra.check_count(references)
     u_lira.check_ulira(ulira, dataset.rows.kind, references, all(c.run for c in case.candidates))
-    if not 0 < margin <= 0.25:
-        raise InputError(f"--margin must lie above 0 and be at most 0.25, not {margin}.")
+    check_margin(margin)
     original = case.network_before(-1)
 
     config = {
         "references": references,
         "margin": margin,
         "ulira": ulira,
+        "attest": attest,
         "html": html,
         "diagnostics": asdict(diagnostics),
     }
-    models = [(c.name, c.about["weights"]) for c in case.candidates]
+    models = [(c.name, c.about["weights"], preprocessing_of(c.network)) for c in case.candidates]
+    known = [CHECKS, asdict(recipe), code_digest(recipe.modules(), libraries=False)]
     folder = Run.claim(
         out,
-        identity=[config, models, describe(dataset), [run is None for run in case.befores]],
+        identity=[config, known, models, describe(dataset), [run is None for run in case.befores]],
         config=case.config() | config,
         command="audit",
     )
@@ -77,21 +86,30 @@ def audit(
         exam = Examination(dataset, original, networks, shadows, device, diagnostics, margin)
         exam = replace(exam, layers=recipe.layers, head=recipe.head, cached=True)
         outputs = {c.name: exam.observe(c.network) for c in case.candidates}
+        trained = original or case.candidates[0].network
+        start = start_of(recipe, dataset, trained, device, attest)
+        exam.doubt(start.doubt, _adopted_recipe_doubt(case, exam))
+        originals = [case.network_before(k) for k in range(len(case.requests) - 1)]
+        earlier = earlier_examinations(exam, originals)
         if ulira:
             seconds = sum(c.about["cost"]["seconds"] for c in case.candidates)
             u_lira.announce(ulira, len(outputs), mean(r.seconds for r in retrains), seconds)
         entries = [
-            _judge(c, outputs[c.name], exam, recipe, ulira, trainer) for c in case.candidates
+            _judge(c, outputs[c.name], exam, earlier, recipe, ulira, trainer)
+            for c in case.candidates
         ]
-        report = _report(case, exam, entries, retrains, folder)
+        report = _report(case, exam, earlier, entries, retrains, start, folder)
         tables = _tables(case, exam, outputs)
         if "riskiest" in case.requests[-1] and original and networks:
             later = {c.name: c.network for c in case.candidates} | {"retrain": networks[0]}
             changes = exposure_changes(recipe, dataset, original, later, trainer)
             report["exposure"], tables["newly_exposed"] = changes
 
-        if retrains:
+        if retrains and not exam.doubts:
             write_tensors(folder.path / "retrained.pt", snapshot(networks[0].state_dict()))
+            if fitted := preprocessing_of(networks[0]):
+                write_json(folder.path / PREPROCESSING, fitted)
+                report["preprocessing"] = str(folder.path / PREPROCESSING)
             report["retrained"] = str(folder.path / "retrained.pt")
         for name, rows in tables.items():
             if rows:
@@ -103,22 +121,42 @@ def audit(
     return report
 
 
+def _adopted_recipe_doubt(case: Case, exam: Examination) -> str | None:
+    """The options given to `adopt` are only a claim. The oldest model that is left tests it."""
+    left = [k for k, run in enumerate(case.befores) if run]
+    if not left:
+        return None
+    oldest, network = case.befores[left[0]], case.network_before(left[0])
+    assert oldest is not None
+    assert network is not None
+    if [*oldest.manifest["lineage"], oldest.manifest][0]["command"] != "adopt":
+        return None
+    remedy = "Adopt the model again with its true --model options."
+    return recipe_doubt(exam, network, case.data.rows.history()[left[0]], remedy)
+
+
 def _report(
     case: Case,
     exam: Examination,
+    earlier: list[Examination],
     entries: list[dict[str, Any]],
     retrains: list[extra.Reference],
+    start: Start,
     folder: Run,
 ) -> dict[str, Any]:
-    earlier, before = _recheck(case, exam, entries), case.befores[-1]
-    if problem := recipe_problem(case, exam):
-        for entry in entries:
-            object_to(entry, "inconclusive", problem)
+    before, history = case.befores[-1], case.data.rows.history()[1:]
+    asked = [
+        _request(Request(**request).summary(case.data.records, rows), then)
+        for request, rows, then in zip(case.requests, history, [*earlier, exam], strict=True)
+    ]
+    rechecked = [
+        [{"name": entry["name"], **found} for found in entry.pop("earlier")] for entry in entries
+    ]
     return {
-        "format": FORMAT,
-        "request": _request(
-            Request(**case.requests[-1]).summary(case.data.records, case.data.rows), exam
-        ),
+        "format": REPORT_FORMAT,
+        "request": asked[-1],
+        "doubts": list(exam.doubts),
+        "start": start.basis,
         "margin": exam.margin,
         "candidates": entries,
         "controls": [
@@ -129,7 +167,10 @@ def _report(
             {"name": f"retrain-{k}", "seed": r.seed, "metrics": dict(m), "absent": m.absent}
             for k, (r, m) in enumerate(zip(retrains, exam.retrain_metrics, strict=True), 1)
         ],
-        "earlier": earlier,
+        "earlier": [
+            {"request": request, "candidates": list(verdicts)}
+            for request, *verdicts in zip(asked[:-1], *rechecked, strict=True)
+        ],
         "twins": case.data.twins(),
         "remaining_copies": remaining_copies(case, str(folder.path)),
         "provenance": {
@@ -158,7 +199,8 @@ def _judge(
     candidate: Candidate,
     outputs: Outputs,
     exam: Examination,
-    recipe: Recipe,
+    earlier: list[Examination],
+    recipe: BuiltInRecipe,
     ulira: int,
     trainer: dict[str, Any],
 ) -> dict[str, Any]:
@@ -168,7 +210,9 @@ def _judge(
         method = candidate.about["method"]
         if "stop_after" in method["init_args"] and not method["init_args"].get("rewind"):
             method = method | {"init_args": method["init_args"] | {"stop_after": entry["epoch"]}}
-        scores = u_lira.fit_ulira(exam, recipe, method, ulira, trainer)
+        assert candidate.run is not None
+        options = learning_options(candidate.run.manifest["trainer"]) | placed(trainer)
+        scores = u_lira.fit_ulira(exam, recipe, method, ulira, options)
         # Each method has an attack of its own, which the retrains must face too.
         attack = f"ulira-{candidate.name}"
         for model in (outputs, *exam.retrains):
@@ -176,35 +220,7 @@ def _judge(
         tests = [record_test(exam.panel, attack, "the U-LiRA attack", bounded=False)]
         found = attack_metrics(exam.panel, outputs, (), [attack])
         entry["metrics"] |= {name.replace(attack, "ulira"): value for name, value in found.items()}
-    entry |= exam.judge(outputs, tests)
-    if entry.get("status") == "diverged":
-        object_to(entry, "inconclusive", f"The run failed. {entry['stop_reason']}")
-    if not entry["changed"]:
-        object_to(entry, "residual", "Nothing was unlearned: these are the original's weights.")
-    return entry
-
-
-def object_to(entry: dict[str, Any], verdict: str, reason: str) -> None:
-    """Lower an entry's verdict to at most `verdict`, and put the reason first."""
-    entry["reasons"] = [reason, *(entry["reasons"] if entry["verdict"] != "consistent" else ())]
-    entry["verdict"] = "residual" if entry["verdict"] == "residual" else verdict
-
-
-def _recheck(
-    case: Case, latest: Examination, entries: list[dict[str, Any]]
-) -> list[dict[str, Any]]:
-    """Each candidate's verdict on each earlier request. A residual there is a residual here."""
-    earlier = []
-    for number, (summary, exam) in enumerate(earlier_examinations(case, latest)):
-        verdicts = [
-            {"name": c.name, **exam.judge(exam.observe(c.network))} for c in case.candidates
-        ]
-        earlier.append({"request": _request(summary, exam), "candidates": verdicts})
-        for entry, found in zip(entries, verdicts, strict=True):
-            if found["verdict"] == "residual":
-                reason = f"Earlier request {number + 1} is not forgotten. {found['reasons'][0]}"
-                object_to(entry, "residual", reason)
-    return earlier
+    return entry | verdict_on(candidate.network, outputs, exam, earlier, tests)
 
 
 def _request(summary: dict[str, Any], exam: Examination) -> dict[str, Any]:

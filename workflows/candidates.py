@@ -8,12 +8,12 @@ from typing import Any
 from torch import nn
 
 from ..datamodules import DataModule, Request
+from ..recipes import BuiltInRecipe
 from ..store.errors import InputError
 from ..store.hashing import weights_digest
 from ..store.run import Run
 from .adopt import read_candidate
-from .lineage import Trained, ancestors
-from .recipe import Recipe
+from .lineage import Trained, ancestors, network_of
 
 RESERVED = ("original", "retrain", "masked logit", "last-layer LEACE")
 FROM_MANIFEST = ("method", "status", "epoch", "stop_reason", "changed", "cost", "seed", "weights")
@@ -39,7 +39,7 @@ class Case:
         befores: The run that each request was made of; None if it is gone.
     """
 
-    recipe: Recipe
+    recipe: BuiltInRecipe
     data: DataModule
     requests: list[dict[str, Any]]
     befores: list[Run | None]
@@ -47,7 +47,7 @@ class Case:
 
     def network_before(self, request: int) -> nn.Module | None:
         run = self.befores[request]
-        return self.recipe.network_with(self.data, run.weights()) if run else None
+        return network_of(run, self.recipe, self.data) if run else None
 
     def config(self) -> dict[str, Any]:
         """The options of `vestige audit` that name this case."""
@@ -74,7 +74,7 @@ def case_of_runs(paths: Sequence[Path | str], moved: dict[str, Any] | None) -> C
     candidates = [
         Candidate(
             name,
-            first.recipe.network_with(first.data, run.weights()),
+            network_of(run, first.recipe, first.data),
             {"path": str(run.path), **{key: run.manifest[key] for key in FROM_MANIFEST}},
             run,
         )
@@ -87,9 +87,9 @@ def case_of_runs(paths: Sequence[Path | str], moved: dict[str, Any] | None) -> C
 def case_of_weights(original: Trained, request: Request, files: Sequence[Path | str]) -> Case:
     request = request.resolved(original.data.records)
     data, paths = original.data.forgetting(request), [Path(f).expanduser().resolve() for f in files]
-    candidates = []
+    candidates, before = [], original.network()
     for name, path in zip(names_for(paths), paths, strict=True):
-        network = read_candidate(path, original.recipe, data)
+        network = read_candidate(path, original.recipe, data, before)
         found = weights_digest(network.state_dict())
         changed = found != original.run.manifest["weights"]
         candidates.append(
@@ -113,4 +113,5 @@ def names_for(paths: Sequence[Path]) -> list[str]:
 
 
 def _question(run: Run) -> tuple[object, ...]:
-    return run.manifest["lineage"][-1]["weights"], run.manifest["data"]
+    # Equal weights before the request mean equal data, whichever format hashed it.
+    return run.manifest["lineage"][-1]["weights"], run.manifest["data"]["split"]

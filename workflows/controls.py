@@ -36,8 +36,6 @@ def erased(network: nn.Module, head: str, data: DataModule) -> nn.Module:
     fake = masked(network, head, data.rows.classes)
     eraser = Eraser(*(part.float() for part in leace(features, np.isin(rows, data.rows.forget))))
     fake.get_submodule(head).register_forward_pre_hook(eraser)
-    # A hook is no part of the weights, so this tells the cache that it is another model.
-    fake.register_buffer("eraser", eraser.matrix)
     return fake
 
 

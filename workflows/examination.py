@@ -22,21 +22,26 @@ from ..auditing.metrics import (
     mean_metrics,
 )
 from ..auditing.regime import mirage_reading
-from ..auditing.verdict import MARGIN, Findings, Standard, decide, table_of
+from ..auditing.verdict import MARGIN, Findings, Standard, decide, object_to, table_of
 from ..callbacks.monitor import moved
 from ..callbacks.observe import observe
 from ..callbacks.shadows import Shadow, fit_forest, references_as_shadows
 from ..datamodules import DataModule
 from ..datamodules.panels import panel_of
 from ..networks import Taps, find_taps
-from ..networks.building import identity_of
-from ..networks.taps import device_of, find_head
+from ..networks.taps import find_head
 from ..store import cache
+from ..store.errors import InputError
 from ..store.hashing import digest
 from . import controls, relearning
 
 # The most forgotten rows that may lack a held-out row of their class.
 MOST_UNAUDITED = 0.05
+
+
+def check_margin(margin: float) -> None:
+    if not 0 < margin <= 0.25:
+        raise InputError(f"--margin must lie above 0 and be at most 0.25, not {margin}.")
 
 
 @dataclass
@@ -47,6 +52,7 @@ class Examination:
         data: The data, with the request under examination.
         original: The model before that request, if it still exists.
         cached: Keep outputs in the cache, for other audits.
+        doubts: Why the references may be no yardstick. With any, nothing is consistent.
     """
 
     data: DataModule
@@ -59,6 +65,10 @@ class Examination:
     layers: list[str] | None = None
     head: str | None = None
     cached: bool = False
+    doubts: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        check_margin(self.margin)
 
     @cached_property
     def panel(self) -> Panel:
@@ -67,7 +77,7 @@ class Examination:
     @cached_property
     def taps(self) -> Taps:
         network = self._any_network
-        return find_taps(network, self._example(network), self.layers)
+        return find_taps(network, self.data.example_for(network), self.layers)
 
     @cached_property
     def retrains(self) -> list[Outputs]:
@@ -75,13 +85,13 @@ class Examination:
 
     @cached_property
     def controls(self) -> dict[str, Outputs]:
-        """The original, and for a class request two fakes made from it."""
+        """The original, and for a class request two fakes, if it ends in a linear head."""
         if self.original is None:
             return {}
         networks = {"original": self.original}
-        head = self.head or find_head(self.original, self._example(self.original))
-        linear = isinstance(self.original.get_submodule(head), nn.Linear)
-        if self.panel.classes and linear and self._has_yardstick:
+        head = find_head(self.original, self.data.example_for(self.original), self.head)
+        linear = head is not None and isinstance(self.original.get_submodule(head), nn.Linear)
+        if head and linear and self.panel.classes and self._has_yardstick:
             networks["masked logit"] = controls.masked(self.original, head, self.panel.classes)
             with moved([self.original], self.device):
                 networks["last-layer LEACE"] = controls.erased(self.original, head, self.data).cpu()
@@ -134,7 +144,7 @@ class Examination:
         with moved([network], self.device):
             outputs = observe(network, data, panel, self.taps, cached=self.cached)
             if self._has_yardstick and self.cached:
-                key = [identity_of(network), data.fingerprint, data.rows.fingerprint()]
+                key = [data.key_for(network), data.rows.fingerprint()]
                 key += [digest(panel.rows, relearning.SCHEDULE)]
                 source = data.records.fingerprint
                 outputs.memo.update(cache.fetch_arrays("relearning", key, source, relearn))
@@ -142,15 +152,23 @@ class Examination:
                 outputs.memo.update(relearn())
         return outputs
 
+    def doubt(self, *reasons: str | None) -> None:
+        self.doubts = [*self.doubts, *filter(None, reasons)]
+
     def findings(self, outputs: Outputs, extra: Sequence[Test] = ()) -> Findings:
         return Findings.of(outputs, [*self.tests, *extra], self._yardstick)
 
-    def judge(self, outputs: Outputs, extra: Sequence[Test] = ()) -> dict[str, Any]:
+    def judge(
+        self, outputs: Outputs, extra: Sequence[Test] = (), exact: bool = False
+    ) -> dict[str, Any]:
         """A model's verdict, its reasons, and the tests behind them."""
         found = self.findings(outputs, extra)
         accuracy = accuracy_metrics(self.panel, outputs).get("accuracy/test")
-        verdict, reasons = decide(found, accuracy, self.standard)
-        return {"verdict": verdict, "reasons": reasons, "tests": table_of(found, self.standard)}
+        verdict, reasons = decide(found, accuracy, self.standard, not (exact or self.doubts))
+        entry = {"verdict": verdict, "reasons": reasons, "tests": table_of(found, self.standard)}
+        for doubt in reversed(self.doubts):
+            object_to(entry, "inconclusive", doubt)
+        return entry
 
     def describe(self, outputs: Outputs) -> dict[str, Any]:
         """All of a model's metrics, and Mirage's reading of them."""
@@ -166,9 +184,6 @@ class Examination:
     @cached_property
     def _yardstick(self) -> Yardstick:
         return Yardstick(self.panel, self.retrains)
-
-    def _example(self, network: nn.Module) -> torch.Tensor:
-        return self.data.inputs(self.data.rows.train[:2], device_of(network))
 
     @cached_property
     def forest(self) -> ForestAttack | Undefined:

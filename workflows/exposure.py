@@ -12,9 +12,9 @@ from ..callbacks.monitor import moved
 from ..callbacks.observe import logits_of
 from ..datamodules import DataModule, Request
 from ..datamodules.sampling import lottery
+from ..recipes import BuiltInRecipe
 from ..store.hashing import derive_seed
 from ..store.tables import write_csv
-from .recipe import Recipe
 from .references import train_all
 from .trainers import device_for
 
@@ -37,7 +37,7 @@ class Exposure:
 
     @classmethod
     def train(
-        cls, recipe: Recipe, data: DataModule, training: np.ndarray, trainer: dict[str, Any]
+        cls, recipe: BuiltInRecipe, data: DataModule, training: np.ndarray, trainer: dict[str, Any]
     ) -> "Exposure":
         """The models train on parts of `training`. Scores cover `data.rows.train`."""
         rows = np.concatenate([data.rows.train, data.rows.unseen])
@@ -70,7 +70,11 @@ class Exposure:
 
 
 def riskiest(
-    recipe: Recipe, data: DataModule, network: nn.Module, request: Request, trainer: dict[str, Any]
+    recipe: BuiltInRecipe,
+    data: DataModule,
+    network: nn.Module,
+    request: Request,
+    trainer: dict[str, Any],
 ) -> tuple[Request, dict[str, list[dict[str, Any]]]]:
     """The request with its rows named, and the rankings of rows, classes and people."""
     assert request.riskiest is not None
@@ -98,7 +102,7 @@ def write_rankings(folder: Path, rankings: dict[str, list[dict[str, Any]]]) -> N
 
 
 def exposure_changes(
-    recipe: Recipe,
+    recipe: BuiltInRecipe,
     data: DataModule,
     original: nn.Module,
     models: dict[str, nn.Module],

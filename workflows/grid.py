@@ -49,6 +49,7 @@ class Grid:
         seeds: Each trains the originals anew, and draws its own fraction.
         references: Retrained models for each request.
         curves: What to audit after every epoch.
+        refit_statistics: False leaves BatchNorm's statistics as the papers' code does.
         pages: Also write the first seed's own audit pages, with ROC curves and t-SNE.
         scale: reduced applies the changes under `reduced`.
         reduced: Changes to these options, and under `every` to each original.
@@ -66,6 +67,7 @@ class Grid:
     seeds: list[int] = field(default_factory=lambda: [0])
     references: int = 6
     curves: Literal["all", "membership", "accuracy"] = "all"
+    refit_statistics: bool = True
     pages: bool = False
     scale: Literal["full", "reduced"] = "full"
     reduced: Options = field(default_factory=dict)

@@ -1,26 +1,31 @@
 """Everything that can be wrong with an adopted model, found before anything is trained."""
 
+import copy
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import binomtest
-from sklearn.metrics import confusion_matrix, roc_auc_score
+from sklearn.metrics import confusion_matrix
 from torch import nn
 
+from ..auditing import attacks
+from ..auditing.statistics import skill
 from ..callbacks.observe import logits_of
 from ..datamodules import DataModule
 from ..datamodules.records import TEST
 from ..datamodules.sampling import sample
-from ..store.errors import InputError
+from ..networks.notes import note
+from ..store.errors import InputError, listing
 
 CHECKED_ROWS = 2000
 ACCURACY_TOLERANCE = 0.01
-# Below this mean AUC, a model hardly knows its own training rows.
-CLUELESS = 0.65
+# Below this skill, a model hardly knows its own training rows.
+CLUELESS = 0.15
 
 
 class Problems(list[str]):
@@ -73,6 +78,31 @@ def starts_untrained(fresh: nn.Module, state: dict[str, torch.Tensor]) -> list[s
     ]
 
 
+def as_trained(network: nn.Module, data: DataModule) -> tuple[DataModule, list[str]]:
+    """The data as the model's training read it, and the questions that the model cannot settle."""
+    problems = []
+    for question in data.open_questions():
+        rows = question.rows[:CHECKED_ROWS]
+        readings = [replace(data, **{question.option: answer}) for answer in question.answers]
+        margins = [attacks.margin(logits_of(network, r, rows), r.records.y[rows]) for r in readings]
+        winners = [
+            reading
+            for reading, own in zip(readings, margins, strict=True)
+            if all(_fits_better(own, other) for other in margins if other is not own)
+        ]
+        if winners:
+            data = winners[0]
+        else:
+            names = listing(data.records.ids[question.rows], 3)
+            problems.append(f"The files {names} {question.text}")
+    return data, problems
+
+
+def _fits_better(margins: np.ndarray, others: np.ndarray) -> bool:
+    won, lost = int((margins > others).sum()), int((margins < others).sum())
+    return won > lost and binomtest(won, won + lost).pvalue < 0.001
+
+
 def behaviour(network: nn.Module, data: DataModule, expected: float | None) -> list[str]:
     """Does the model act on these inputs as it must have on its own?"""
     rows = sample(data.records, data.rows.train, CHECKED_ROWS, "preflight")
@@ -94,9 +124,10 @@ def behaviour(network: nn.Module, data: DataModule, expected: float | None) -> l
             f"Give that order: --data.classes '{names}'."
         )
 
-    gains = {}
+    gains, bare = {}, copy.copy(network)
+    note(bare, preprocessing=None)
     for options, other in () if problems else data.other_preprocessing():
-        changed = logits_of(network, other, rows)
+        changed = logits_of(bare, other, rows)
         hits = changed.argmax(1) == labels
         if _better(hits, right) and not _clueless(changed, labels):
             gains[options] = hits.mean()
@@ -125,8 +156,5 @@ def _better(hits: np.ndarray, baseline: np.ndarray) -> bool:
 
 
 def _clueless(logits: np.ndarray, labels: np.ndarray) -> bool:
-    # Accuracy would mislead where one class is rare.
-    centred = logits - logits.mean(1, keepdims=True)
-    present = np.unique(labels)[:20]
-    areas = [roc_auc_score(labels == c, centred[:, c]) for c in present if len(present) > 1]
-    return bool(areas) and np.mean(areas) < CLUELESS
+    found = skill(logits, labels)
+    return found is not None and found < CLUELESS

@@ -14,14 +14,14 @@ from ..datamodules import DataModule
 from ..datamodules.sampling import partition
 from ..lightning_modules import Classifier
 from ..lightning_modules.ensemble import Ensemble
-from ..networks.building import identity_of
 from ..networks.stacking import Stack, stack
+from ..recipes import BuiltInRecipe
+from ..recipes.options import learning_options
 from ..store import cache
 from ..store.errors import InputError, RunError
 from ..store.files import read_json, read_tensors, snapshot, write_json, write_tensors
-from ..store.hashing import derive_seed, digest
-from .recipe import Recipe
-from .trainers import PLACEMENT_OPTIONS, device_for, fit, placement, side_trainer
+from ..store.hashing import derive_seed
+from .trainers import device_for, fit, placed, placement, side_trainer
 
 # The MIA-defence paper fits its forest on this share of the shadow rows.
 FITTED = 0.8
@@ -43,14 +43,20 @@ class Reference:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    rows: np.ndarray
+    """`data` has the job's training rows, and what is fitted on them."""
+
+    data: DataModule
     seed: int
     network: nn.Module
     key: object
 
+    @property
+    def rows(self) -> np.ndarray:
+        return self.data.rows.retain
+
 
 def references(
-    recipe: Recipe, data: DataModule, count: int, trainer: dict[str, Any] | None = None
+    recipe: BuiltInRecipe, data: DataModule, count: int, trainer: dict[str, Any] | None = None
 ) -> list[Reference]:
     """Models trained with the original's recipe and new seeds, on the retain set alone."""
     check_count(count)
@@ -64,7 +70,7 @@ def check_count(count: int) -> None:
 
 
 def shadows(
-    recipe: Recipe, data: DataModule, trainer: dict[str, Any] | None = None
+    recipe: BuiltInRecipe, data: DataModule, trainer: dict[str, Any] | None = None
 ) -> list[Shadow]:
     """Models on random halves of the shadow pool; none if the data reserves no pool."""
     if len(data.rows.shadow) < 2:
@@ -80,23 +86,23 @@ def shadows(
 
 
 def train_all(
-    recipe: Recipe,
+    recipe: BuiltInRecipe,
     data: DataModule,
     pairs: list[tuple[np.ndarray, int]],
     trainer: dict[str, Any],
     title: str,
 ) -> list[Reference]:
     """One model for each pair of training rows and seed."""
-    options = {k: v for k, v in trainer.items() if k in PLACEMENT_OPTIONS} | recipe.trainer
-    jobs = []
+    options, jobs = placed(trainer), []
+    device = device_for(options)
     for rows, seed in pairs:
-        network = recipe.new_network(data, seed)
-        learned = [recipe.model, recipe.trainer, recipe.freeze, seed, digest(rows)]
-        jobs.append(Job(rows, seed, network, [data.fingerprint, identity_of(network), *learned]))
+        own = recipe.prepared(data.training_on(rows))
+        network = recipe.new_network(own, seed)
+        jobs.append(Job(own, seed, network, recipe.key(network, own, seed, device)))
     rank, ranks = placement(options)
     # Each rank starts on its own share, and then finds the others' done or waits for them.
     for turn in range(ranks):
-        for group in _groups(jobs[(rank + turn) % ranks :: ranks], recipe, data, options):
+        for group in _groups(jobs[(rank + turn) % ranks :: ranks], recipe, options):
             with ExitStack() as locks:
                 for job in group:
                     locks.enter_context(cache.lock("models", job.key))
@@ -104,27 +110,24 @@ def train_all(
                     j for j in group if not cache.is_whole(cache.locate("models", j.key))
                 ]:
                     numbers = ", ".join(str(jobs.index(job) + 1) for job in missing)
-                    _train(missing, recipe, data, options, f"{title} {numbers} of {len(jobs)}")
+                    _train(missing, recipe, options, f"{title} {numbers} of {len(jobs)}")
     return [_load(job) for job in jobs]
 
 
-def _groups(
-    jobs: list[Job], recipe: Recipe, data: DataModule, options: dict[str, Any]
-) -> list[list[Job]]:
+def _groups(jobs: list[Job], recipe: BuiltInRecipe, options: dict[str, Any]) -> list[list[Job]]:
     """Jobs that can share a stack go together."""
-    if not jobs or _stack(jobs[:2], recipe, data, options) is None:
-        return [[job] for job in jobs]
-    by_size = defaultdict(list)
+    alike = defaultdict(list)
     for job in jobs:
-        by_size[len(job.rows)].append(job)
-    return [
-        g[at : at + MOST_MEMBERS] for g in by_size.values() for at in range(0, len(g), MOST_MEMBERS)
-    ]
+        fitted = job.data.preprocessing
+        alike[len(job.rows), fitted and fitted.fingerprint].append(job)
+    groups = list(alike.values())
+    if not groups or _stack(groups[0][:2], recipe, options) is None:
+        return [[job] for job in jobs]
+    return [g[at : at + MOST_MEMBERS] for g in groups for at in range(0, len(g), MOST_MEMBERS)]
 
 
-def _stack(
-    jobs: list[Job], recipe: Recipe, data: DataModule, options: dict[str, Any]
-) -> Stack | None:
+def _stack(jobs: list[Job], recipe: BuiltInRecipe, options: dict[str, Any]) -> Stack | None:
+    data = jobs[0].data
     weights = sum(weight.numel() for weight in jobs[0].network.parameters())
     # Clipping, for one, would couple the members.
     plain = not (recipe.trainer or recipe.model.get("clip_norm") or data.augments)
@@ -137,19 +140,18 @@ def _stack(
     return stack([job.network for job in jobs], data.inputs(jobs[0].rows[:4]))
 
 
-def _train(
-    jobs: list[Job], recipe: Recipe, data: DataModule, options: dict[str, Any], title: str
-) -> None:
-    stacked = _stack(jobs, recipe, data, options)
+def _train(jobs: list[Job], recipe: BuiltInRecipe, options: dict[str, Any], title: str) -> None:
+    stacked = _stack(jobs, recipe, options)
     if stacked is None and len(jobs) > 1:
         for job in jobs:
-            _train([job], recipe, data, options, title)
+            _train([job], recipe, options, title)
         return
     if stacked is None:
         module = Classifier(jobs[0].network, seed=jobs[0].seed, **recipe.model)
     else:
         module = Ensemble(stacked, jobs=[(j.rows, j.seed) for j in jobs], seed=0, **recipe.model)
-    fit(side_trainer(options, title), module, data.training_on(jobs[0].rows))
+    data = jobs[0].data
+    fit(side_trainer(learning_options(recipe.trainer) | options, title), module, data)
     if module.diverged:
         raise RunError(f"{title} diverged, so the training recipe is unstable. Lower its rate.")
     cost = {"seconds": module.kept["seconds"] / len(jobs), "stacked": len(jobs) > 1}

@@ -30,6 +30,7 @@ def relearn(network: nn.Module, data: DataModule, panel: Panel) -> np.ndarray:
     classes it also gets five examples of each, and a score is the log-odds of those classes.
     Every model gets the same batches.
     """
+    data = data.for_network(network)
     records, most = data.records, MOST_SCORED[data.rows.kind]
     rows = sample(records, data.rows.retain, RETAINED_ROWS, "relearn")
     sides = panel.forget, panel.unseen_like_forget

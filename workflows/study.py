@@ -1,5 +1,6 @@
 """Run a grid of unlearning runs and audits, and rank the methods."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,13 @@ from ..auditing.metrics import Diagnostics
 from ..callbacks.shadows import SHADOWS
 from ..datamodules import DataModule
 from ..lightning_modules import Retrain, Unlearner
+from ..lightning_modules.classifier import UNLIMITED
 from ..store.errors import InputError, RunError
 from ..store.files import read_json, write_json
 from ..store.run import LOCK, Run
 from ..store.settings import class_path, import_class, instantiate, plain
 from .audit import audit
-from .grid import Grid, Source, method_of
+from .grid import Grid, Source, merged, method_of
 from .lineage import Trained
 from .train import train
 from .trainers import placement
@@ -145,6 +147,8 @@ class Cells:
         assert self.parent is not None
         request = self.grid.request(self.request, self.source.seed)
         options = {"curves": self.grid.curves, "references": self.grid.references, **options}
+        if not self.grid.refit_statistics:
+            spec = merged(spec, {"init_args": {"refit_statistics": False}})
         return unlearn(
             self.parent, spec, request, out, seed=self.source.seed, **options, **self._shared()
         )
@@ -153,6 +157,9 @@ class Cells:
         """The whole epochs of retraining nearest to what the run cost."""
         model = run.manifest["recipe"]["model"]
         full = model["stop_after"] or model["epochs"]
+        if full == UNLIMITED:
+            steps = run.manifest["recipe"]["trainer"].get("max_steps", 1)
+            full = math.ceil(steps * model["batch_size"] / run.manifest["data"]["rows"]["retain"])
         return min(max(round(run.manifest["cost"].get("share_of_retrain", 1) * full), 1), full)
 
     def _shared(self) -> dict[str, Any]:

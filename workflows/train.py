@@ -7,12 +7,13 @@ from typing import Any
 from ..callbacks import History, LogUpdates, StopAtGap
 from ..datamodules import DataModule, Request
 from ..lightning_modules import Classifier
+from ..networks import preprocessing_of
+from ..recipes import BuiltInRecipe
 from ..store.files import snapshot, write_tensors
 from ..store.run import Run
 from ..store.settings import Spec
-from .lineage import describe, save_preprocessing
+from .lineage import describe
 from .preflight import accuracy_on
-from .recipe import Recipe
 from .trainers import device_for, exclusive, fit, run_trainer, split_options
 from .tuning import check_trials, tune_recipe
 
@@ -31,10 +32,10 @@ def train(
     seed: int = 0,
     **details: Any,
 ) -> Run:
-    """`model` holds options of `Classifier`, and `details` those of `Recipe.of`."""
+    """`model` holds options of `Classifier`, and `details` those of `BuiltInRecipe.of`."""
     model, trainer, lasting = split_options(model or {}, trainer or {})
     device = device_for(trainer)
-    recipe = Recipe.of(data, network, model, trainer, seed, **details)
+    recipe = BuiltInRecipe.of(data, network, model, trainer, seed, **details)
     module = Classifier(recipe.new_network(data, seed), seed=seed, **model)
     recipe = replace(recipe, model=module.settings())
     recipe.check_network(module.network, data)
@@ -68,14 +69,14 @@ def train(
         fit(lightning, module, data, run)
         if lightning.is_global_zero:
             epochs = module.kept["epochs"]
-            if epochs < module.total_epochs:
+            if epochs < module.total_epochs and lightning.global_step != lightning.max_steps:
                 # References must train for as long as the original did.
                 recipe = replace(recipe, model={**recipe.model, "stop_after": epochs})
-            save_preprocessing(data, run)
             for logger in loggers:
                 write_tensors(run.path / "updates.pt", logger.log_for(module.network))
             run.finish(
                 snapshot(module.network.state_dict()),
+                preprocessing_of(module.network),
                 "diverged" if module.diverged else "done",
                 recipe=asdict(recipe),
                 epoch=epochs,

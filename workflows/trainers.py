@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -15,30 +16,25 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from ..callbacks.progress import EpochBar
 from ..callbacks.recording import Resumable
 from ..datamodules import DataModule
 from ..lightning_modules import Classifier, Learner
+from ..lightning_modules.classifier import UNLIMITED
+from ..recipes.options import as_list, learning_objects
 from ..store.errors import InputError
 from ..store.run import Run
 
+TERMINATED = 128 + signal.SIGTERM
 DEFAULTS = {
     "devices": 1,
     "enable_model_summary": False,
     "limit_val_batches": 0,
     "num_sanity_val_steps": 0,
 }
-# Trainer options that change what is learned, and so belong to the recipe.
-RECIPE_OPTIONS = (
-    "accumulate_grad_batches",
-    "gradient_clip_algorithm",
-    "gradient_clip_val",
-    "limit_train_batches",
-    "max_steps",
-    "precision",
-)
 # Trainer options that a repeated command may change and still be the same run.
 PLACEMENT_OPTIONS = ("accelerator", "devices", "enable_progress_bar", "num_nodes", "strategy")
 
@@ -48,27 +44,43 @@ def split_options(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """The model's options, the Trainer's, and those of the Trainer's that identify the run.
 
-    `max_epochs` becomes the model's `epochs`, so that schedules and references follow it.
+    `max_epochs` becomes the model's `epochs`, so that schedules and references follow it. With
+    `max_steps` and no epochs, the steps alone end the run.
     """
     trainer = {name: value for name, value in trainer.items() if value is not None}
     if "max_epochs" in trainer:
         model = {**model, "epochs": trainer.pop("max_epochs")}
+    if trainer.get("max_steps", UNLIMITED) != UNLIMITED:
+        model = {"epochs": UNLIMITED, **model}
     return model, trainer, {k: v for k, v in trainer.items() if k not in PLACEMENT_OPTIONS}
 
 
+def placed(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in PLACEMENT_OPTIONS}
+
+
 def run_trainer(
-    options: dict[str, Any], run: Run, title: str, callbacks: Sequence[Callback]
+    options: dict[str, Any],
+    run: Run,
+    title: str,
+    callbacks: Sequence[Callback],
+    inherited: dict[str, Any] | None = None,
 ) -> Trainer:
-    """The Trainer of a run folder, on as many devices as `options` ask for."""
+    """The Trainer of a run folder, on as many devices as `options` ask for.
+
+    `inherited` holds a recipe's options. Those given override them, or add to their lists.
+    """
     planned = _planned(options)
     several_gpus = planned.world_size > 1 and planned.strategy.root_device.type == "cuda"
     defaults = {**DEFAULTS, "default_root_dir": run.path, "sync_batchnorm": several_gpus}
-    options = defaults | _instantiated(options)
+    own, base = _instantiated(options), learning_objects(inherited or {})
+    lists = {k: as_list(base.get(k)) + as_list(own.get(k)) for k in ("callbacks", "plugins")}
+    options = defaults | base | own | lists
     resumable = [] if options.get("enable_checkpointing") is False else [Resumable(run.checkpoint)]
-    options["callbacks"] = [*callbacks, *_as_list(options.get("callbacks")), *resumable]
+    options["callbacks"] = [*callbacks, *as_list(options.get("callbacks")), *resumable]
     if options.get("logger") is not False:
         board = TensorBoardLogger(run.path, "tensorboard", version="", default_hp_metric=False)
-        options["logger"] = [board, *_as_list(options.get("logger"))]
+        options["logger"] = [board, *as_list(options.get("logger"))]
     return _trainer(options, EpochBar(title))
 
 
@@ -97,19 +109,19 @@ def side_trainer(
     options: dict[str, Any], title: str, callbacks: Sequence[Callback] = ()
 ) -> Trainer:
     """A Trainer for a model that is no run of its own: one device, and nothing written."""
-    kept = (*RECIPE_OPTIONS, "enable_progress_bar", "deterministic")
-    device = device_for(options)
+    device, learned = device_for(placed(options)), learning_objects(options)
     return _trainer(
         {
             **DEFAULTS,
-            **{name: value for name, value in options.items() if name in kept},
+            **learned,
+            **{k: options[k] for k in ("enable_progress_bar", "deterministic") if k in options},
             "accelerator": device.type,
             "devices": [device.index] if device.type == "cuda" else 1,
-            "callbacks": list(callbacks),
+            "callbacks": [*learned.get("callbacks", ()), *callbacks],
             "logger": False,
             "enable_checkpointing": False,
             # Whatever cluster this process belongs to, this Trainer is alone.
-            "plugins": [LightningEnvironment()],
+            "plugins": [*learned.get("plugins", ()), LightningEnvironment()],
         },
         EpochBar(title, leave=False),
     )
@@ -135,7 +147,15 @@ def fit(trainer: Trainer, module: Learner, data: DataModule, run: Run | None = N
         # Lightning's advice on loaders, epochs and logging intervals does not apply to these runs.
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*LeafSpec.*|.*returned `None`.*")
-        trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+        except MisconfigurationException as error:
+            raise InputError(f"The --trainer options do not suit this run: {error}") from error
+        except SIGTERMException as error:
+            # Lightning's own exit code is 0.
+            raise SystemExit(TERMINATED) from error
+    if trainer.received_sigterm:
+        raise SystemExit(TERMINATED)
 
 
 def _planned(options: dict[str, Any]) -> Trainer:
@@ -145,7 +165,7 @@ def _planned(options: dict[str, Any]) -> Trainer:
 def _trainer(options: dict[str, Any], bar: EpochBar | None) -> Trainer:
     for library in ("pytorch", "fabric"):
         logging.getLogger(f"lightning.{library}").setLevel(logging.WARNING)
-    callbacks = _as_list(options.get("callbacks"))
+    callbacks = as_list(options.get("callbacks"))
     wanted = options.get("enable_progress_bar") is not False
     if bar and wanted and not any(isinstance(c, ProgressBar) for c in callbacks):
         callbacks.append(bar)
@@ -166,9 +186,3 @@ def _instantiated(options: dict[str, Any]) -> dict[str, Any]:
         parser.add_argument(f"--{name}", type=get_type_hints(Trainer.__init__)[name])
     objects = parser.instantiate(parser.parse_object(copy.deepcopy(nested)))
     return options | {name: objects[name] for name in nested}
-
-
-def _as_list(value: Any) -> list[Any]:
-    if value is None or isinstance(value, bool):
-        return []
-    return list(value) if isinstance(value, list | tuple) else [value]

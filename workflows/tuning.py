@@ -15,12 +15,13 @@ from ..callbacks import EpochAudit, MembershipAudit
 from ..callbacks.stopping import available_attacks
 from ..datamodules import DataModule
 from ..lightning_modules import Classifier, Learner, Unlearner
+from ..recipes import BuiltInRecipe
 from ..store import cache
+from ..store.code import code_digest, modules_of
 from ..store.errors import InputError, RunError
 from ..store.files import read_json, write_json
-from ..store.settings import import_path
-from .recipe import Recipe
-from .trainers import fit, side_trainer
+from ..store.imports import import_path
+from .trainers import device_for, fit, side_trainer
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -74,34 +75,34 @@ def distance_from_retraining(
 
 
 def tune_method(
-    build: Callable[[dict[str, Any]], Unlearner],
-    data: DataModule,
+    build: Callable[[dict[str, Any]], tuple[Unlearner, DataModule]],
     audit: Callable[[], MembershipAudit],
     trainer: dict[str, Any],
     trials: int,
     key: object,
 ) -> dict[str, Any]:
     """The best `options` for `build`, their `score`, and every trial."""
-    given = build({})
+    given, data = build({})
 
     def attempt(trial: "Trial") -> tuple[Learner, Scorer, dict[str, Any]]:
         options = {k: trial.suggest_float(k, *span, log=True) for k, span in given.search.items()}
         scorer = Scorer(partial(distance_from_retraining, classes=bool(data.rows.classes)))
-        method = build(options)
+        method = build(options)[0]
         fit(side_trainer(trainer, f"Trial {trial.number + 1}", [audit(), scorer]), method, data)
         return method, scorer, options
 
+    key = [key, data.key_for(given.network), code_digest(modules_of([given]))]
     first = {k: min(max(getattr(given, k), low), high) for k, (low, high) in given.search.items()}
     return _search(attempt, first, trials, given.stream("tuning"), key, data)
 
 
 def tune_recipe(
-    recipe: Recipe, data: DataModule, trainer: dict[str, Any], trials: int, key: object
-) -> tuple[Recipe, dict[str, Any]]:
+    recipe: BuiltInRecipe, data: DataModule, trainer: dict[str, Any], trials: int, key: object
+) -> tuple[BuiltInRecipe, dict[str, Any]]:
     """The recipe with the best held-out accuracy: rate, batch size, epochs and dense layers."""
     sized = "hidden" in inspect.signature(import_path(recipe.network["class_path"])).parameters
 
-    def with_options(options: dict[str, Any]) -> Recipe:
+    def with_options(options: dict[str, Any]) -> BuiltInRecipe:
         options, network = dict(options), recipe.network
         if "depth" in options:
             width = options.pop("width")
@@ -128,6 +129,8 @@ def tune_recipe(
         return module, scorer, options
 
     first = {"lr": min(max(recipe.model["lr"], 1e-5), 0.3)}
+    start = recipe.new_network(data, recipe.seed)
+    key = [key, recipe.key(start, data, recipe.seed, device_for(trainer))]
     result = _search(attempt, first, trials, recipe.seed, key, data)
     return with_options(result["options"]), result
 

@@ -11,12 +11,11 @@ from ..auditing import Outputs, attacks
 from ..callbacks.monitor import moved
 from ..callbacks.observe import logits_of
 from ..datamodules.sampling import lottery
-from ..lightning_modules import Unlearner
+from ..recipes import BuiltInRecipe
 from ..store.errors import InputError, RunError
 from ..store.hashing import derive_seed
-from ..store.settings import Spec, instantiate
+from ..store.settings import Spec
 from .examination import Examination
-from .recipe import Recipe
 from .references import train_all
 from .trainers import fit, side_trainer
 
@@ -41,9 +40,12 @@ def announce(count: int, candidates: int, retrain_seconds: float, method_seconds
 
 
 def fit_ulira(
-    exam: Examination, recipe: Recipe, method: Spec, count: int, trainer: dict[str, Any]
+    exam: Examination, recipe: BuiltInRecipe, method: Spec, count: int, trainer: dict[str, Any]
 ) -> Callable[[Outputs], np.ndarray]:
-    """A function that scores the panel. Each row is learned and forgotten by half of the models."""
+    """A function that scores the panel. Each row is learned and forgotten by half of the models.
+
+    `trainer` has the options that the method ran with.
+    """
     data, panel = exam.data, exam.panel
     rows, labels = panel.rows[panel.attacked], panel.labels[panel.attacked]
     halves = [lottery(data.records.keys[rows], "ulira", k // 2) % 2 == k % 2 for k in range(count)]
@@ -55,7 +57,7 @@ def fit_ulira(
     shadows = train_all(recipe, data, jobs, trainer, "U-LiRA model")
     for half, (train, seed), shadow in zip(halves, jobs, shadows, strict=True):
         request = data.with_rows(replace(data.rows, train=train, forget=np.sort(rows[half])))
-        module = instantiate(method, Unlearner, shadow.network, seed=seed, **recipe.supplies(data))
+        module, request = recipe.unlearner(method, shadow.network, request, seed)
         fit(side_trainer(trainer, "U-LiRA unlearning"), module, request)
         if module.diverged:
             raise RunError("The method diverged on a U-LiRA model. Audit without --ulira.")

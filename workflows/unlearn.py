@@ -5,20 +5,24 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 import yaml
 
 from ..auditing.metrics import Diagnostics
 from ..callbacks import EpochAudit, History, MembershipAudit, RepresentationAudit, StopWhenForgotten
+from ..callbacks.recording import keep_only_delivered
 from ..datamodules import DataModule, Request
-from ..lightning_modules import OneShotUnlearner, Retrain, Unlearner
+from ..lightning_modules import OneShotUnlearner, Unlearner
+from ..lightning_modules.retrain import CHOOSES_NOTHING
+from ..networks import preprocessing_of
+from ..recipes.options import learning_options
 from ..store.errors import InputError
 from ..store.files import snapshot, write_text
 from ..store.run import Run
-from ..store.settings import Spec, import_class, instantiate
+from ..store.settings import Spec, import_class
 from . import references as extra
 from .exposure import riskiest, write_rankings
-from .lineage import Trained, describe, lineage_after, save_preprocessing
+from .lineage import Trained, describe, lineage_after
+from .start import start_of
 from .trainers import device_for, exclusive, fit, run_trainer, split_options
 from .tuning import check_trials, tune_method
 
@@ -50,19 +54,21 @@ def unlearn(
     data = parent.data.forgetting(Request(fraction=forget.riskiest) if unranked else forget)
     if unranked and (references == 0 or len(data.rows.unseen) == 0):
         raise InputError("--forget.riskiest needs held-out rows, and --references above 0.")
+    cleared = {name for name, value in (trainer or {}).items() if value is None}
     options, trainer, lasting = split_options(model.get("init_args", {}), trainer or {})
     if issubclass(import_class(model["class_path"], Unlearner), OneShotUnlearner):
         # One epoch is within any limit on epochs.
         options.pop("epochs", None)
 
-    def build(changes: dict[str, Any]) -> Unlearner:
+    def build(changes: dict[str, Any]) -> tuple[Unlearner, DataModule]:
         return build_method(parent, data, {**model, "init_args": options | changes}, seed)
 
-    method = build({})
+    method, _ = build({})
     check_trials(trials)
-    if isinstance(method, Retrain):
-        trainer = recipe.trainer | trainer
-    device_for(trainer)
+    if method.exact and (stop or tune):
+        raise InputError(f"{type(method).__name__} {CHOOSES_NOTHING}")
+    inherited = {k: v for k, v in recipe.trainer.items() if method.exact and k not in cleared}
+    device = device_for(trainer)
     stop = method.unbounded and not tune if stop is None else stop
     stopper = StopWhenForgotten(**(stopping or {})) if stop else None
     if (stop or tune) and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
@@ -75,7 +81,7 @@ def unlearn(
     config = {"seed_everything": seed, "model": method.spec(), "forget": forget.options()}
     config |= {"references": references, "stop": stop, "stopping": stopping or {}}
     config |= {"tune": tune, "trials": trials, "curves": curves, "diagnostics": asdict(diagnostics)}
-    identity = [config, lasting, parent.run.manifest["weights"], describe(data)]
+    identity = [config, lasting, inherited, parent.run.manifest["weights"], describe(data)]
     rankings: dict[str, list[dict[str, Any]]] = {}
     if unranked:
         Run.existing(out, identity)
@@ -84,10 +90,15 @@ def unlearn(
     run = Run.claim(
         out,
         identity=identity,
-        config={"original": str(parent.run.path), **config, "trainer": trainer},
+        config={
+            "original": str(parent.run.path),
+            **config,
+            "trainer": dict.fromkeys(cleared) | trainer,
+        },
         command="unlearn",
         seed=seed,
         method=method.spec(),
+        trainer=inherited | learning_options(trainer),
         recipe=asdict(recipe),
         data=describe(data),
         lineage=lineage_after(parent.run, Path(out)),
@@ -95,6 +106,7 @@ def unlearn(
         requests=[*parent.run.manifest["requests"], forget.plain()],
     )
     if run.finished:
+        keep_only_delivered(run)
         return run
 
     with exclusive(run, trainer):
@@ -106,8 +118,8 @@ def unlearn(
 
         tuning = None
         if tune:
-            tuning = tune_method(build, data, membership, trainer, trials, run.manifest["identity"])
-            method = build(tuning["options"])
+            tuning = tune_method(build, membership, trainer, trials, run.manifest["identity"])
+        method, fed = build(tuning["options"] if tuning else {})
         history = History(run.path / "metrics.csv")
         history.references, history.cache = [retrain.network for retrain in retrains], True
         callbacks: list[EpochAudit] = [history, *([stopper] if stopper else [])]
@@ -115,53 +127,54 @@ def unlearn(
             callbacks.append(membership())
         if curves == "all":
             callbacks.append(RepresentationAudit(layers=recipe.layers, diagnostics=diagnostics))
-        lightning = run_trainer(trainer, run, type(method).__name__, callbacks)
-        fit(lightning, method, data, run)
+        lightning = run_trainer(trainer, run, type(method).__name__, callbacks, inherited)
+        fit(lightning, method, fed, run)
         if lightning.is_global_zero:
-            weights, before = snapshot(method.network.state_dict()), parent.run.weights()
-            save_preprocessing(data, run)
+            outcome = method.outcome()
+            doubt = method.exact and start_of(recipe, data, method.teacher, device).doubt
             write_rankings(run.path, rankings)
             if tuning:
                 write_text(
                     run.path / "tuned.yaml", yaml.safe_dump({"model": method.spec(), "stop": stop})
                 )
             run.finish(
-                weights,
+                snapshot(method.network.state_dict()),
+                preprocessing_of(method.network),
                 "diverged" if method.diverged else "done",
                 **_ending(method, stopper),
                 method=method.spec(),
                 tuning=tuning,
                 twins=data.twins(),
-                changed=not all(torch.equal(weights[name], before[name]) for name in before),
+                changed=outcome.changed,
+                exact=outcome.exact,
+                doubts=[doubt] if doubt else [],
                 cost=_cost(method.kept["seconds"], retrains, parent, data),
                 reference_seeds=[retrain.seed for retrain in retrains],
                 retrain_levels=history.levels,
                 absent=history.absent,
             )
+            keep_only_delivered(run)
     return run
 
 
-def build_method(parent: Trained, data: DataModule, model: Spec, seed: int) -> Unlearner:
-    """The method, on a copy of the parent's network, or a refusal."""
+def build_method(
+    parent: Trained, data: DataModule, model: Spec, seed: int
+) -> tuple[Unlearner, DataModule]:
+    """The method, on a copy of the parent's network, and the data to fit it with; or a refusal."""
     cls = import_class(model["class_path"], Unlearner)
     options = cls.defaults(data.rows.kind, parent.recipe.model) | model.get("init_args", {})
-    method = instantiate(
-        {**model, "init_args": options},
-        Unlearner,
-        parent.network(),
-        seed=seed,
-        **parent.recipe.supplies(data),
-    )
+    spec = {**model, "init_args": options}
+    method, data = parent.recipe.unlearner(spec, parent.network(), data, seed)
     method.accept(data)
-    return method
+    return method, data
 
 
 def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, Any]:
     """Which epoch's weights are delivered, and why."""
     stopped = stopper is not None and method.total_epochs > 0
     epoch = stopper.epoch if stopper and stopped else method.kept["epochs"]
-    if method.diverged:
-        reason = f"The loss or the weights were not finite in epoch {method.kept['diverged']}."
+    if failure := method.outcome().failure:
+        reason = failure
     elif "rewound_to" in method.kept:
         epoch, reason = method.kept["rewound_to"], "The method ran to its end, and then rewound."
     else:

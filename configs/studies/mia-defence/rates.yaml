@@ -18,6 +18,7 @@ requests:
   20-percent: {fraction: 0.2}
 seeds: [42]
 curves: membership
+refit_statistics: false
 reduced:
   references: 3
   every:

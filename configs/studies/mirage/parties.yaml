@@ -13,6 +13,7 @@ methods:
 seeds: [42, 123, 456]
 references: 1
 curves: accuracy
+refit_statistics: false
 diagnostics: {folds: 1, centred_cka: false}
 reduced:
   originals:

@@ -1,0 +1,46 @@
+"""How a method's run ended, as far as a verdict must know."""
+
+from dataclasses import asdict, dataclass
+from typing import Self
+
+import torch
+from torch import nn
+
+from ..networks.notes import note, noted
+from ..store.hashing import weights_digest
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The defaults are for a model of which nothing is known.
+
+    Attributes:
+        failure: Why the run failed, if it did.
+        changed: Whether any weight moved.
+        old_statistics: Whether running statistics may still hold forgotten rows.
+        exact: Whether the model was trained anew, with nothing chosen by the forgotten rows.
+    """
+
+    failure: str | None = None
+    changed: bool = True
+    old_statistics: bool = False
+    exact: bool = False
+
+    def note_on(self, network: nn.Module) -> None:
+        facts = None if self == Outcome() else [weights_digest(network.state_dict()), asdict(self)]
+        note(network, outcome=facts)
+
+    @classmethod
+    def of(cls, network: nn.Module) -> Self:
+        """What was noted, unless the weights have changed since."""
+        facts = noted(network, "outcome")
+        return (
+            cls(**facts[1]) if facts and facts[0] == weights_digest(network.state_dict()) else cls()
+        )
+
+
+def same_parameters(one: nn.Module, other: nn.Module) -> bool:
+    ours, theirs = list(one.parameters()), list(other.parameters())
+    return len(ours) == len(theirs) and all(
+        torch.equal(a, b.to(a)) for a, b in zip(ours, theirs, strict=True)
+    )

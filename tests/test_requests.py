@@ -1,0 +1,88 @@
+"""A request forgets those who asked: all of them, and nobody else."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vestige.datamodules import InMemory, Table
+from vestige.datamodules.spellings import other_spellings
+from vestige.store.errors import InputError
+
+
+def table(tmp_path, id_="row_id", group="customer_id"):
+    rows = "".join(f"{k},{1000 + k // 3},{k % 7},{k % 2}\n" for k in range(1, 91))
+    (tmp_path / "t.csv").write_text(f"{id_},{group or 'z'},x,y\n" + rows)
+    return Table(path=tmp_path / "t.csv", label="y", id=id_, group=group, test_fraction=0.1)
+
+
+def forgotten(data, tmp_path, way, text, **options):
+    (tmp_path / "file.csv").write_text(text)
+    rows = data.forgetting(**{way: tmp_path / "file.csv"}, **options).rows
+    gone = np.setdiff1d(np.arange(len(data.records)), np.union1d(rows.retain, rows.test))
+    return data.records.ids[gone].tolist()
+
+
+TICKETS = "id,customer_id,asked\n1,1010,2026-01-01\n2,1020,2026-01-02\n"
+
+
+@pytest.mark.parametrize(
+    ("columns", "text", "options", "cause"),
+    [
+        ({}, TICKETS, {}, "is no record of customer_id '1010'"),
+        ({}, TICKETS, {"column": "id"}, "Use --forget.groups"),
+        ({"id_": "id"}, TICKETS, {}, "Use --forget.groups"),
+        ({"id_": "id", "group": None}, TICKETS, {}, "may be tickets'"),
+        ({}, "ID;Email;Asked\n1;a@example.com;May\n", {}, "--forget.column"),
+        ({}, "1,002\n", {}, "one number or several"),
+    ],
+)
+def test_ticket_numbers_are_not_taken_for_record_ids(tmp_path, columns, text, options, cause):
+    with pytest.raises(InputError, match=cause):
+        forgotten(table(tmp_path, **columns), tmp_path, "ids", text, **options)
+
+
+def test_exports_that_say_what_they_mean_are_read(tmp_path):
+    data = table(tmp_path)
+    assert forgotten(data, tmp_path, "groups", TICKETS) == ["30", "31", "32", "60", "61", "62"]
+    assert forgotten(data, tmp_path, "ids", "id,row_id\n1,30\n2,60\n") == ["30", "60"]
+    assert forgotten(data, tmp_path, "ids", "id,customer_id\n30,1010\n60,1020\n") == ["30", "60"]
+    assert forgotten(data, tmp_path, "ids", "id,why\n30,a\n60,b\n", column="id") == ["30", "60"]
+
+
+def people(*names):
+    groups = [*names, *(f"p{k}" for k in range(40 - len(names)))]
+    x, y = np.arange(80.0).reshape(40, 2), np.arange(40) % 2
+    return InMemory(x, y, groups=groups, x_test=-x, y_test=y, groups_test=np.arange(500, 540))
+
+
+@pytest.mark.parametrize(
+    ("asked", "other"),
+    [
+        ("ann@example.com", "Ann@Example.com"),
+        ("17", "17.0"),
+        ("17.0", "017"),
+        ("123000000000", "1.23E+11"),
+        ("Ann Lee", "Ann\u00a0 Lee\u200b"),
+        ("17", "'17"),
+    ],
+)
+def test_another_spelling_of_a_person_stops_the_run(asked, other):
+    data = people(asked, other)
+    with pytest.raises(InputError, match="exact_spelling") as error:
+        data.forgetting(groups=[asked])
+    assert repr(other) in str(error.value)
+    assert data.forgetting(groups=[asked, other]).rows.forget.tolist() == [0, 1]
+    assert data.forgetting(groups=[asked], exact_spelling=True).rows.forget.tolist() == [0]
+
+
+def test_a_name_that_is_only_spelled_otherwise_is_pointed_out():
+    with pytest.raises(InputError, match=r"not in the data: '17'.*the data has '17\.0'"):
+        people("17.0").forgetting(groups=["17"])
+
+
+@given(st.integers(0, 10**20), st.integers(0, 10**20))
+def test_only_equal_numbers_resemble_each_other(a, b):
+    found = other_spellings([str(a)], [f"{b}.0", f"00{b}"], keep_zeros=False)
+    assert found == ({str(a): sorted([f"00{b}", f"{b}.0"])} if a == b else {})
+    assert other_spellings([str(a)], [f"00{a}"], keep_zeros=True) == {}
