@@ -87,7 +87,7 @@ def plain_network(recipe, data):
 
 def trained(recipe, data, seed=0):
     module = Classifier(recipe.new_network(data, seed), seed=seed, **recipe.model)
-    fit(side_trainer(QUIET, ""), module, data)
+    fit(side_trainer(QUIET | recipe.trainer, ""), module, data)
     return module.network.to(DEVICE)
 
 
@@ -266,6 +266,7 @@ def conv_training(who, folder):
         Clock(),
     )
     data, epochs = data.forgetting(classes=[0]), 50 if GPU else 1
+    recipe.trainer.update({"precision": "bf16-mixed"} if GPU else {})
     recipe.model["epochs"] = epochs if who == "vestige" else min(epochs, 3)
     with clock.timing():
         if who == "vestige":

@@ -31,7 +31,7 @@ def file_and_key(source: Path) -> tuple[Path, str | None]:
 def read_state(source: Path) -> State:
     """A state dict, a Lightning or training checkpoint that holds one, or safetensors."""
     path, key = file_and_key(source)
-    found = _load(path)
+    found = read_checkpoint(path)
     if key not in (None, TOP):
         state = _below(f"{key}.", _flat(found))
     else:
@@ -39,9 +39,8 @@ def read_state(source: Path) -> State:
             found = next((found[k] for k in CONTAINERS if isinstance(found.get(k), Mapping)), found)
         state = {str(name): value for name, value in found.items() if torch.is_tensor(value)}
     if not state:
-        raise InputError(
-            f"{source} holds no state dict. Save torch.save(model.state_dict(), path)."
-        )
+        parts = [name for name, part in found.items() if _flat(part)]
+        raise InputError(f"{path} has weights under {listing(parts)}. Name one as {path}:KEY.")
     return state
 
 
@@ -62,7 +61,7 @@ def weights_for(network: nn.Module, source: Path) -> State:
 
 def weight_sets(network: nn.Module, path: Path) -> dict[str, State]:
     """The different sets of weights in a file that fit the network, such as raw and averaged."""
-    found, wanted = _load(path), network.state_dict()
+    found, wanted = read_checkpoint(path), network.state_dict()
     flat = _flat(found)
     names = [name for name, _ in network.named_parameters()]
     sets = {
@@ -98,7 +97,7 @@ def refuse_several(sets: Collection[str], path: Path) -> None:
         )
 
 
-def _load(path: Path) -> Mapping[Any, Any]:
+def read_checkpoint(path: Path) -> Mapping[Any, Any]:
     if path.suffix.lower() == ".safetensors" and path.is_file():
         from safetensors import SafetensorError
         from safetensors.torch import load_file
@@ -108,7 +107,9 @@ def _load(path: Path) -> Mapping[Any, Any]:
         except SafetensorError as error:
             raise InputError(f"{path} is not a whole safetensors file: {error}.") from error
     found = read_tensors(path)
-    return found if isinstance(found, Mapping) else {}
+    if not (isinstance(found, Mapping) and _flat(found)):
+        raise InputError(f"{path} holds no state dict. Save torch.save(model.state_dict(), path).")
+    return found
 
 
 def _flat(found: Any, prefix: str = "") -> State:

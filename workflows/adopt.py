@@ -18,7 +18,7 @@ from ..store.files import read_json, snapshot
 from ..store.hashing import weights_digest
 from ..store.run import PREPROCESSING, Run
 from ..store.settings import Spec
-from ..store.weights import file_and_key, misfits, read_state, weights_for
+from ..store.weights import file_and_key, misfits, read_checkpoint, weights_for
 from . import preflight
 from .lineage import describe
 from .trainers import device_for, split_options
@@ -40,16 +40,16 @@ def adopt(
     model, trainer, _ = split_options(model or {}, trainer or {})
     model = Classifier(nn.Identity(), **model).settings()
     path, device = Path(weights).expanduser().resolve(), device_for(trainer)
-    problems, state, recipe, adopted = preflight.Problems(), None, None, None
+    problems, checkpoint, recipe, adopted = preflight.Problems(), None, None, None
     with problems.noting():
-        state = read_state(path)
+        checkpoint = read_checkpoint(file_and_key(path)[0])
     with problems.noting():
         recipe = BuiltInRecipe.of(data, network, model, trainer, seed, **details)
     readable = False
     with problems.noting():
         problems += preflight.held_out(data)
         readable = True
-    if recipe is not None and state is not None:
+    if recipe is not None and checkpoint is not None:
         # Without the data, a network that is told its own sizes can still be checked.
         with problems.noting() if readable else suppress(InputError):
             adopted = recipe.new_network(data if readable else None, 0)
