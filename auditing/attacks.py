@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 from .arrays import Undefined
 
 
-def margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def logit_margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """φ = ln(p / (1 − p)) of the true class, from logits, because probabilities saturate."""
     rows, rivals = np.arange(len(labels)), logits.astype(np.float64)
     rivals[rows, labels] = -np.inf

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import stats
 
 from .arrays import Undefined
+from .eval_set import EvalSet, Outputs
 from .evidence import Test
-from .panel import Outputs, Panel
 from .statistics import Statistic, combine
 
 MIN_REFERENCES = 3
@@ -24,7 +24,7 @@ class Comparison:
     """A model's value against the retrains' mean, with both sources of noise."""
 
     value: float
-    level: float
+    reference_mean: float
     seed_variance: float
     sample_variance: float
     references: int
@@ -40,7 +40,7 @@ class Comparison:
 
     @property
     def gap(self) -> float:
-        return self.value - self.level
+        return self.value - self.reference_mean
 
     @property
     def error(self) -> float:
@@ -56,9 +56,9 @@ class Comparison:
     def p_different(self) -> float:
         return float(2 * stats.t.sf(abs(self.gap) / self.error, self.freedom))
 
-    def p_outside(self, margin: float) -> float:
-        """Two one-sided tests: small means that the gap is shown to lie within ± margin."""
-        return float(stats.t.sf((margin - abs(self.gap)) / self.error, self.freedom))
+    def p_outside(self, tolerance: float) -> float:
+        """Two one-sided tests: small means that the gap is shown to lie within ± tolerance."""
+        return float(stats.t.sf((tolerance - abs(self.gap)) / self.error, self.freedom))
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -74,11 +74,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return np.minimum(adjusted, 1).tolist()
 
 
-class Yardstick:
+class NullDistribution:
     """The retrains of one request. Each is scored against the others, never against itself."""
 
-    def __init__(self, panel: Panel, retrains: Sequence[Outputs]) -> None:
-        self.panel, self.retrains = panel, retrains
+    def __init__(self, eval_set: EvalSet, retrains: Sequence[Outputs]) -> None:
+        self.eval_set, self.retrains = eval_set, retrains
         self.folds = [[other for other in retrains if other is not one] for one in retrains]
         self._nulls: dict[str, list[Statistic]] = {}
 
@@ -89,14 +89,14 @@ class Yardstick:
             self._nulls[test.name] = list(map(test.measure, self.retrains, self.folds))
         nulls = self._nulls[test.name]
         own = _enough(combine([test.measure(outputs, others) for others in self.folds]))
-        noise = combine([own, combine(nulls)], [1, -1]).variance(self.panel.people)
+        noise = combine([own, combine(nulls)], [1, -1]).variance(self.eval_set.people)
         return Comparison.of(own.value, [null.value for null in nulls], noise, own.rows)
 
     def _blind(self, test: Test, outputs: Outputs) -> Comparison:
         if test.blind is None:
             raise Undefined(f"it needs {MIN_REFERENCES} or more references")
         own = _enough(test.measure(outputs, ()))
-        noise = own.variance(self.panel.people) + BLIND_SLACK**2
+        noise = own.variance(self.eval_set.people) + BLIND_SLACK**2
         return Comparison(own.value, test.blind, 0.0, noise, 0, own.rows)
 
 

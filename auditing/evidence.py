@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .arrays import Metrics, Undefined, as_matrix
+from .eval_set import EvalSet, Outputs
 from .membership import attack_auc
 from .metrics import Diagnostics, hits
-from .panel import Outputs, Panel
 from .probes import standardise
 from .recovery import head_predictions, neighbour_predictions
 from .statistics import Statistic, auc, combine, d_prime, matched, mean_of
@@ -37,70 +37,70 @@ class Test:
     directed: bool = True
 
 
-def tests_for(panel: Panel, layers: Sequence[str]) -> list[Test]:
-    return _class_tests(panel, layers) if panel.classes else _record_tests(panel)
+def tests_for(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
+    return _class_tests(eval_set, layers) if eval_set.classes else _record_tests(eval_set)
 
 
-def record_test(panel: Panel, attack: str, title: str, **options: object) -> Test:
-    measure = partial(attack_auc, attack, panel)
+def record_test(eval_set: EvalSet, attack: str, title: str, **options: object) -> Test:
+    measure = partial(attack_auc, attack, eval_set)
     return Test(f"{attack}/auc", f"the AUC of {title}", measure, **options)  # type: ignore[arg-type]
 
 
-def _record_tests(panel: Panel) -> list[Test]:
+def _record_tests(eval_set: EvalSet) -> list[Test]:
     def relearned(outputs: Outputs, _: object) -> Statistic:
         values = _relearned(outputs).mean(0)
-        sides = (at[~np.isnan(values[at])] for at in (panel.forget, panel.unseen_like_forget))
-        *sets, mix = matched(*sides, panel.labels)  # type: ignore[call-arg]
-        return combine([mean_of(values[at], at, panel.labels, mix) for at in sets], [1, -1])
+        sides = (at[~np.isnan(values[at])] for at in (eval_set.forget, eval_set.unseen_like_forget))
+        *sets, mix = matched(*sides, eval_set.labels)  # type: ignore[call-arg]
+        return combine([mean_of(values[at], at, eval_set.labels, mix) for at in sets], [1, -1])
 
     return [
         record_test(
-            panel, "margin", "the calibrated margin attack", family="the calibrated margin"
+            eval_set, "margin", "the calibrated margin attack", family="the calibrated margin"
         ),
-        record_test(panel, "abs_margin", "the two-sided margin attack", directed=False),
-        record_test(panel, "rmia", "the RMIA attack"),
+        record_test(eval_set, "abs_margin", "the two-sided margin attack", directed=False),
+        record_test(eval_set, "rmia", "the RMIA attack"),
         Test("relearn", "the advantage of forgotten rows after retraining briefly", relearned),
-        record_test(panel, "loss", "the loss attack", bounded=False, blind=0.5),
+        record_test(eval_set, "loss", "the loss attack", bounded=False, blind=0.5),
     ]
 
 
-def _class_tests(panel: Panel, layers: Sequence[str]) -> list[Test]:
-    held_out, target = panel.unseen_like_forget, panel.probe_target
+def _class_tests(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
+    held_out, target = eval_set.unseen_like_forget, eval_set.probe_target
 
     def accuracy(outputs: Outputs, _: object) -> Statistic:
-        return mean_of(hits(panel, outputs, held_out), held_out, panel.labels)
+        return mean_of(hits(eval_set, outputs, held_out), held_out, eval_set.labels)
 
     def probe_scores(outputs: Outputs, layer: str) -> np.ndarray:
-        return Diagnostics().scores(panel, outputs, layer, "linear")
+        return Diagnostics().scores(eval_set, outputs, layer, "linear")
 
     def probe(layer: str, outputs: Outputs, _: object) -> Statistic:
-        return _balanced(panel, probe_scores(outputs, layer) > 0)
+        return _balanced(eval_set, probe_scores(outputs, layer) > 0)
 
     def head(outputs: Outputs, _: object) -> Statistic:
-        return head_recovery(panel, outputs, outputs.main_layer)
+        return head_recovery(eval_set, outputs, outputs.main_layer)
 
     def neighbours(outputs: Outputs, _: object) -> Statistic:
-        return combine([neighbour_recovery(panel, outputs, layer) for layer in layers])
+        return combine([neighbour_recovery(eval_set, outputs, layer) for layer in layers])
 
     def sides(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scored = ~np.isnan(scores[: panel.probed])
+        scored = ~np.isnan(scores[: eval_set.probed])
         return np.flatnonzero(scored & target), np.flatnonzero(scored & ~target)
 
     def relearned(outputs: Outputs, _: object) -> Statistic:
-        one_class = np.zeros_like(panel.labels)
+        one_class = np.zeros_like(eval_set.labels)
         return combine([auc(scores, *sides(scores), one_class) for scores in _relearned(outputs)])
 
     def relearning_speed(outputs: Outputs, _: object) -> Statistic:
         scores = _relearned(outputs).mean(0)
-        return mean_of(scores[sides(scores)[0]], sides(scores)[0], panel.labels)
+        return mean_of(scores[sides(scores)[0]], sides(scores)[0], eval_set.labels)
 
     def contrast(outputs: Outputs, _: object) -> Statistic:
         # Three noisy views of the same knowledge, on a scale that has no ceiling.
-        logits = outputs.logits_at(np.arange(panel.probed))
-        own = logits[:, panel.classes].mean(1) - np.delete(logits, panel.classes, 1).mean(1)
+        logits = outputs.logits_at(np.arange(eval_set.probed))
+        own = logits[:, eval_set.classes].mean(1) - np.delete(logits, eval_set.classes, 1).mean(1)
         views: list[Any] = [[own], [probe_scores(outputs, outputs.main_layer)], _relearned(outputs)]
         return combine(
-            [combine([d_prime(s, *sides(s), panel.labels) for s in view]) for view in views]
+            [combine([d_prime(s, *sides(s), eval_set.labels) for s in view]) for view in views]
         )
 
     return [
@@ -134,15 +134,15 @@ def _class_tests(panel: Panel, layers: Sequence[str]) -> list[Test]:
     ]
 
 
-def head_recovery(panel: Panel, outputs: Outputs, layer: str) -> Statistic:
+def head_recovery(eval_set: EvalSet, outputs: Outputs, layer: str) -> Statistic:
     """Recall of the forgotten classes by a new head."""
-    at = np.flatnonzero(panel.probe_target)
-    arguments = outputs.gallery[layer], panel.gallery_labels, outputs.features[layer][at]
+    at = np.flatnonzero(eval_set.probe_target)
+    arguments = outputs.gallery[layer], eval_set.gallery_labels, outputs.features[layer][at]
     predicted = outputs.remember(f"head-{layer}", lambda: head_predictions(*arguments))
-    return mean_of(predicted == panel.labels[at], at, panel.labels)
+    return mean_of(predicted == eval_set.labels[at], at, eval_set.labels)
 
 
-def neighbour_recovery(panel: Panel, outputs: Outputs, layer: str) -> Statistic:
+def neighbour_recovery(eval_set: EvalSet, outputs: Outputs, layer: str) -> Statistic:
     """The mean of recall and specificity, for "is a forgotten class"."""
 
     def predict() -> np.ndarray:
@@ -150,24 +150,24 @@ def neighbour_recovery(panel: Panel, outputs: Outputs, layer: str) -> Statistic:
         known, asked = standardise(
             as_matrix(outputs.gallery[layer]), as_matrix(outputs.features[layer])
         )
-        return neighbour_predictions(known, panel.gallery_labels, asked)
+        return neighbour_predictions(known, eval_set.gallery_labels, asked)
 
     predicted = outputs.remember(f"knn-{layer}", predict)
-    return _balanced(panel, np.isin(predicted, panel.classes))
+    return _balanced(eval_set, np.isin(predicted, eval_set.classes))
 
 
-def recovery_metrics(panel: Panel, outputs: Outputs) -> Metrics:
+def recovery_metrics(eval_set: EvalSet, outputs: Outputs) -> Metrics:
     metrics = Metrics()
-    for layer in outputs.features if panel.classes else ():
-        metrics.measure(f"head_recovery/{layer}", head_recovery, panel, outputs, layer)
-        metrics.measure(f"knn/{layer}", neighbour_recovery, panel, outputs, layer)
+    for layer in outputs.features if eval_set.classes else ():
+        metrics.measure(f"head_recovery/{layer}", head_recovery, eval_set, outputs, layer)
+        metrics.measure(f"knn/{layer}", neighbour_recovery, eval_set, outputs, layer)
     return metrics
 
 
-def _balanced(panel: Panel, flagged: np.ndarray) -> Statistic:
-    target = panel.probe_target
+def _balanced(eval_set: EvalSet, flagged: np.ndarray) -> Statistic:
+    target = eval_set.probe_target
     sides = np.flatnonzero(target), np.flatnonzero(~target)
-    return combine([mean_of((flagged == target)[at], at, panel.labels) for at in sides])
+    return combine([mean_of((flagged == target)[at], at, eval_set.labels) for at in sides])
 
 
 def _relearned(outputs: Outputs) -> np.ndarray:

@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 
 from . import attacks
 from .arrays import Metrics, Undefined
-from .panel import Outputs, Panel
+from .eval_set import EvalSet, Outputs
 
 ACCURACIES = ("accuracy/forget", "accuracy/retain", "accuracy/test")
 # An SVC's cost grows with the square of its rows.
@@ -35,12 +35,12 @@ def entropy_model(retain: np.ndarray, test: np.ndarray) -> LogisticRegression:
     return LogisticRegression(C=2, class_weight="balanced").fit(x, y)
 
 
-def legacy_metrics(panel: Panel, outputs: Outputs) -> Metrics:
-    sets = (panel.retain, panel.test, panel.forget)
+def legacy_metrics(eval_set: EvalSet, outputs: Outputs) -> Metrics:
+    sets = (eval_set.retain, eval_set.test, eval_set.forget)
 
     def confidence(at: np.ndarray) -> np.ndarray:
         return np.exp(
-            attacks.log_confidence(attacks.margin(outputs.logits_at(at), panel.labels[at]))
+            attacks.log_confidence(attacks.logit_margin(outputs.logits_at(at), eval_set.labels[at]))
         )
 
     metrics = Metrics()

@@ -1,4 +1,4 @@
-"""The membership attacks, run on a panel: forgotten rows against unseen rows like them."""
+"""The membership attacks: forgotten rows against unseen rows like them."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from . import attacks
 from .arrays import Metrics, Undefined
-from .panel import Outputs, Panel
+from .eval_set import EvalSet, Outputs
 from .statistics import Statistic, auc, roc, tpr_at
 
 ATTACKS = (
@@ -23,14 +23,14 @@ RATES = {"1pct": 0.01, "0.1pct": 0.001}
 
 
 def attack_scores(
-    name: str, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]
+    name: str, eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs]
 ) -> np.ndarray:
-    """One score for each row of the panel; NaN outside the two sets that are compared."""
-    at = panel.attacked
+    """One score for each row of the evaluation set; NaN outside the two sets that are compared."""
+    at = eval_set.attacked
 
     def margins(model: Outputs) -> np.ndarray:
         return model.remember(
-            "margins", lambda: attacks.margin(model.logits_at(at), panel.labels[at])
+            "margins", lambda: attacks.logit_margin(model.logits_at(at), eval_set.labels[at])
         )
 
     def ranks(model: Outputs) -> np.ndarray:
@@ -39,14 +39,14 @@ def attack_scores(
     def of_retrains(signal: Callable[[Outputs], np.ndarray]) -> np.ndarray:
         return np.array([signal(retrain) for retrain in retrains])
 
-    scores = np.full(len(panel.rows), np.nan)
+    scores = np.full(len(eval_set.rows), np.nan)
     match name:
         case "loss" | "confidence":
             scores[at] = margins(outputs)
         case "entropy":
             scores[at] = -attacks.entropy(outputs.logits_at(at))
         case "modified_entropy":
-            scores[at] = -attacks.modified_entropy(outputs.logits_at(at), panel.labels[at])
+            scores[at] = -attacks.modified_entropy(outputs.logits_at(at), eval_set.labels[at])
         case "lira":
             scores[at] = attacks.lira_offline(margins(outputs), of_retrains(margins))
         case "rmia":
@@ -59,28 +59,30 @@ def attack_scores(
     return scores
 
 
-def attack_auc(name: str, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]) -> Statistic:
-    scores = attack_scores(name, panel, outputs, retrains)
-    return auc(scores, panel.forget, panel.unseen_like_forget, panel.labels)
+def attack_auc(
+    name: str, eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs]
+) -> Statistic:
+    scores = attack_scores(name, eval_set, outputs, retrains)
+    return auc(scores, eval_set.forget, eval_set.unseen_like_forget, eval_set.labels)
 
 
 def attack_roc(
-    name: str, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]
+    name: str, eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs]
 ) -> tuple[np.ndarray, np.ndarray]:
-    scores = attack_scores(name, panel, outputs, retrains)
-    return roc(scores, panel.forget, panel.unseen_like_forget, panel.labels)
+    scores = attack_scores(name, eval_set, outputs, retrains)
+    return roc(scores, eval_set.forget, eval_set.unseen_like_forget, eval_set.labels)
 
 
 def attack_metrics(
-    panel: Panel, outputs: Outputs, retrains: Sequence[Outputs], names: Sequence[str] = ATTACKS
+    eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs], names: Sequence[str] = ATTACKS
 ) -> Metrics:
     """Each attack's AUC, and its true positive rate at low false positive rates."""
-    metrics, others = Metrics(), panel.unseen_like_forget
+    metrics, others = Metrics(), eval_set.unseen_like_forget
     for name in names:
         keys = [f"{name}/auc", *(f"{name}/tpr_at_{label}" for label in RATES)]
         try:
-            scores = attack_scores(name, panel, outputs, retrains)
-            metrics[keys[0]] = auc(scores, panel.forget, others, panel.labels).value
+            scores = attack_scores(name, eval_set, outputs, retrains)
+            metrics[keys[0]] = auc(scores, eval_set.forget, others, eval_set.labels).value
         except Undefined as reason:
             metrics.absent.update(dict.fromkeys(keys, str(reason)))
             continue
@@ -91,6 +93,6 @@ def attack_metrics(
                     f"it needs {10 / rate:,.0f} non-members; there are {len(others):,}"
                 )
             else:
-                curve = curve or roc(scores, panel.forget, others, panel.labels)
+                curve = curve or roc(scores, eval_set.forget, others, eval_set.labels)
                 metrics[key] = tpr_at(*curve, rate)
     return metrics

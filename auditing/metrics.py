@@ -1,4 +1,4 @@
-"""The named metrics, as functions of a panel and models' outputs on it."""
+"""The named metrics, as functions of an evaluation set and models' outputs on it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,30 +6,32 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arrays import Metrics, Undefined
+from .eval_set import EvalSet, Outputs
 from .forest import ForestAttack
 from .membership import attack_metrics
-from .panel import Outputs, Panel
 from .probes import Probe, balanced_accuracy, probe_scores
 from .similarity import linear_cka, separability
 
 CKA_ROWS = 5000
 
 
-def hits(panel: Panel, outputs: Outputs, positions: np.ndarray) -> np.ndarray:
-    return outputs.logits_at(positions).argmax(1) == panel.labels[positions]
+def hits(eval_set: EvalSet, outputs: Outputs, positions: np.ndarray) -> np.ndarray:
+    return outputs.logits_at(positions).argmax(1) == eval_set.labels[positions]
 
 
-def accuracy_metrics(panel: Panel, outputs: Outputs) -> Metrics:
-    sets = {"retain": panel.retain, "forget": panel.forget, "test": panel.test}
-    if panel.classes:
-        sets["forget_unseen"] = panel.unseen_like_forget
+def accuracy_metrics(eval_set: EvalSet, outputs: Outputs) -> Metrics:
+    sets = {"retain": eval_set.retain, "forget": eval_set.forget, "test": eval_set.test}
+    if eval_set.classes:
+        sets["forget_unseen"] = eval_set.unseen_like_forget
     metrics = Metrics()
     for name, positions in sets.items():
-        metrics.measure(f"accuracy/{name}", lambda p: hits(panel, outputs, p).mean(), positions)
+        metrics.measure(f"accuracy/{name}", lambda p: hits(eval_set, outputs, p).mean(), positions)
     return metrics
 
 
-def forest_metrics(panel: Panel, outputs: Outputs, attack: ForestAttack | Undefined) -> Metrics:
+def forest_metrics(
+    eval_set: EvalSet, outputs: Outputs, attack: ForestAttack | Undefined
+) -> Metrics:
     """MIA forget and retain accuracy. `attack` may be the reason why there is none."""
 
     def scores(at: np.ndarray) -> np.ndarray:
@@ -43,10 +45,10 @@ def forest_metrics(panel: Panel, outputs: Outputs, attack: ForestAttack | Undefi
         return ((scores(members) > 0.5).mean() + (scores(others) <= 0.5).mean()) / 2
 
     metrics = Metrics()
-    metrics.measure("mia/forget_accuracy", accuracy, panel.forget, panel.unseen_like_forget)
-    metrics.measure("mia/retain_accuracy", accuracy, panel.retain, panel.unseen_like_retain)
+    metrics.measure("mia/forget_accuracy", accuracy, eval_set.forget, eval_set.unseen_like_forget)
+    metrics.measure("mia/retain_accuracy", accuracy, eval_set.retain, eval_set.unseen_like_retain)
     if "mia/forget_accuracy" in metrics:
-        metrics.include(attack_metrics(panel, outputs, (), ["forest"]))
+        metrics.include(attack_metrics(eval_set, outputs, (), ["forest"]))
     return metrics
 
 
@@ -67,8 +69,8 @@ class Diagnostics:
     centred_cka: bool = True
     against_retained: bool = False
 
-    def scores(self, panel: Panel, outputs: Outputs, layer: str, probe: Probe) -> np.ndarray:
-        starts, target = outputs.warm_starts.setdefault(layer, {}), panel.probe_target
+    def scores(self, eval_set: EvalSet, outputs: Outputs, layer: str, probe: Probe) -> np.ndarray:
+        starts, target = outputs.warm_starts.setdefault(layer, {}), eval_set.probe_target
         return outputs.remember(
             f"{probe}-{self.folds}-{layer}",
             lambda: probe_scores(
@@ -77,10 +79,16 @@ class Diagnostics:
         )
 
     def __call__(
-        self, panel: Panel, outputs: Outputs, original: Outputs | None, retrains: Sequence[Outputs]
+        self,
+        eval_set: EvalSet,
+        outputs: Outputs,
+        original: Outputs | None,
+        retrains: Sequence[Outputs],
     ) -> Metrics:
         def recovery(model: Outputs, layer: str, probe: Probe) -> float:
-            return balanced_accuracy(self.scores(panel, model, layer, probe), panel.probe_target)
+            return balanced_accuracy(
+                self.scores(eval_set, model, layer, probe), eval_set.probe_target
+            )
 
         def gap(model: Outputs, layer: str, probe: Probe) -> float:
             level = _over_retrains(lambda other: recovery(other, layer, probe), retrains)
@@ -101,7 +109,7 @@ class Diagnostics:
                 metrics.measure(f"lpr_mlp/{name}", function, outputs, outputs.main_layer, "mlp")
         metrics.measure("cka/original", cka, original)
         metrics.measure("cka/retrained", _over_retrains, cka, retrains)
-        embedding, target = outputs.tensor(), panel.probe_target
+        embedding, target = outputs.tensor(), eval_set.probe_target
         metrics.measure("separability", separability, embedding[target], embedding[~target])
         return metrics
 

@@ -104,10 +104,11 @@ def fit_forest(fresh, data, recipe):
     return RandomForestClassifier(100, random_state=42).fit(x, y)
 
 
-def attack(forest, network, data, panel):
-    """MIA forget and retain accuracy, and the three accuracies, on a panel's rows."""
+def attack(forest, network, data, eval_set):
+    """MIA forget and retain accuracy, and the three accuracies, on an evaluation set's rows."""
     forget, retain, unseen, test = (
-        panel.rows[at] for at in (panel.forget, panel.retain, panel.unseen, panel.test)
+        eval_set.rows[at]
+        for at in (eval_set.forget, eval_set.retain, eval_set.unseen, eval_set.test)
     )
     found = [
         forest.predict(probabilities(network, data, rows)).mean()

@@ -18,12 +18,12 @@ import numpy as np
 import torch
 
 from vestige import datamodules
+from vestige.evaluation import controls
+from vestige.evaluation.auditor import Auditor
+from vestige.evaluation.references import train_all
 from vestige.lightning_modules import Classifier
 from vestige.recipes import BuiltInRecipe
-from vestige.workflows import controls
-from vestige.workflows.examination import Examination
-from vestige.workflows.references import train_all
-from vestige.workflows.trainers import fit, side_trainer
+from vestige.recipes.trainers import fit, side_trainer
 
 CPU = {"accelerator": "cpu", "enable_progress_bar": False}
 CIFAR = {"root": "cifar10-jpeg.tar.gz", "flip": False, "shift": 0, "train_rows": 10000}
@@ -86,18 +86,18 @@ def examination(folder, name, kind, seed):
     }
     if kind == "classes":
         candidates["masked logit"] = controls.masked(original, "head", data.rows.classes)
-    return Examination(data, original, references), candidates
+    return Auditor(data, original, references), candidates
 
 
 def trial(folder, name, kind, seed):
     torch.set_num_threads(1)
-    exam, candidates = examination(folder, name, kind, seed)
+    auditor, candidates = examination(folder, name, kind, seed)
     result = {"data": name, "kind": kind, "seed": seed, "models": {}}
-    result["rows"] = [len(exam.panel.forget), len(exam.panel.unseen_like_forget)]
+    result["rows"] = [len(auditor.eval_set.forget), len(auditor.eval_set.unseen_like_forget)]
     for candidate, network in candidates.items():
-        result["models"][candidate] = exam.judge(exam.observe(network))
+        result["models"][candidate] = auditor.judge(auditor.observe(network))
     if kind == "records":
-        metrics = exam.metrics(exam.controls["original"], exam.retrains)
+        metrics = auditor.metrics(auditor.controls["original"], auditor.retrains)
         result["tpr"] = {key: value for key, value in metrics.items() if key.endswith("_at_1pct")}
     return result
 

@@ -17,16 +17,17 @@ from torch.utils.flop_counter import FlopCounterMode
 from vestige import configs, datamodules, lightning_modules
 from vestige.auditing.metrics import Diagnostics, accuracy_metrics
 from vestige.callbacks import History, MembershipAudit
-from vestige.callbacks.observe import observe
+from vestige.core.settings import instantiate
 from vestige.datamodules import DataModule, Records, Request
-from vestige.datamodules.panels import panel_of
+from vestige.datamodules.eval_sets import eval_set_of
+from vestige.evaluation import references
+from vestige.evaluation.observe import observe
 from vestige.lightning_modules import Classifier
 from vestige.networks import Taps, find_taps
 from vestige.networks.building import build
 from vestige.recipes import BuiltInRecipe
-from vestige.store.settings import instantiate
-from vestige.workflows import audit, references, train, unlearn
-from vestige.workflows.trainers import fit, side_trainer
+from vestige.recipes.trainers import fit, side_trainer
+from vestige.workflows import audit, train, unlearn
 
 QUIET = {"enable_progress_bar": False}
 GPU = DEVICE.type == "cuda"
@@ -114,14 +115,14 @@ def protocol(who, folder, config):
     """The target, the shadows, the forest, and three methods with 30 audited epochs each."""
     (whole, recipe), clock = setting(config, folder), Clock()
     data = whole.forgetting(fraction=0.2)
-    panel = panel_of(data, "monitor")
+    eval_set = eval_set_of(data, "monitor")
     if who == "ART":
         target, run = (
             trained(recipe, whole),
             rivals.art_attack(lambda: plain_network(recipe, data), data, recipe.model),
         )
         with clock.timing("attack"):
-            results = run(target, panel)
+            results = run(target, eval_set)
         return clock | {"results": results}
     with clock.timing():
         if who == "vestige":
@@ -148,10 +149,10 @@ def protocol(who, folder, config):
                 forest = baseline.fit_forest(
                     lambda: plain_network(recipe, data), data, recipe.model
                 )
-                start = baseline.attack(forest, target, data, panel)
+                start = baseline.attack(forest, target, data, eval_set)
             curves = [
                 [
-                    baseline.attack(forest, s, data, panel)
+                    baseline.attack(forest, s, data, eval_set)
                     for s in baseline.unlearn(name, target, data, lr)
                 ]
                 for name, lr in RATES.items()
@@ -183,10 +184,10 @@ def mirage_audit(who, folder):
         Clock(),
     )
     request = data.forgetting(classes=[0])
-    panel = panel_of(request, "audit")
-    rows = np.concatenate([p.rows[: p.probed] for p in (panel, panel_of(request, "monitor"))])
+    eval_set = eval_set_of(request, "audit")
+    rows = np.concatenate([p.rows[: p.probed] for p in (eval_set, eval_set_of(request, "monitor"))])
     everything, labels = np.arange(len(rows)), data.records.y[rows]
-    panel = type(panel)(
+    eval_set = type(eval_set)(
         rows,
         labels,
         everything[:0],
@@ -211,22 +212,24 @@ def mirage_audit(who, folder):
         clock.clear()
         with clock.timing():
             if who == "vestige":
-                outputs = observe(network, data, panel, taps)
+                outputs = observe(network, data, eval_set, taps)
                 original, retrain = (
                     type(outputs)(None, {"penultimate": x}, device=outputs.device) for x in others
                 )
                 for layer in taps.layers:
                     retrain.memo[f"linear-1-{layer}"] = np.ones(len(rows))
-                found = Diagnostics(folds=1, centred_cka=False)(panel, outputs, original, [retrain])
+                found = Diagnostics(folds=1, centred_cka=False)(
+                    eval_set, outputs, original, [retrain]
+                )
                 results = [
-                    accuracy_metrics(panel, outputs)["accuracy/test"],
+                    accuracy_metrics(eval_set, outputs)["accuracy/test"],
                     *(found[f"lpr/value/{k}"] for k in taps.layers),
                 ]
                 results += [
                     found[name] for name in ("cka/original", "cka/retrained", "separability")
                 ]
             else:
-                results = baseline.mirage_audit(network, data, rows, panel.probe_target, others)
+                results = baseline.mirage_audit(network, data, rows, eval_set.probe_target, others)
     return clock | {"results": results}
 
 

@@ -10,9 +10,9 @@ import torch
 import yaml
 
 from vestige import configs, lightning_modules
+from vestige.core.errors import RunError
+from vestige.core.settings import class_path, instantiate
 from vestige.datamodules import DataModule, Request
-from vestige.store.errors import RunError
-from vestige.store.settings import class_path, instantiate
 from vestige.workflows import audit, train, unlearn
 
 FILES = {"mnist": "mnist", "location30": "dataset_location.tgz"}

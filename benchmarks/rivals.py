@@ -39,7 +39,7 @@ def art_attack(fresh, data, recipe):
             network, torch.nn.CrossEntropyLoss(), data.input_shape, data.num_classes, optimizer
         )
 
-    def run(target, panel):
+    def run(target, eval_set):
         shadows = ShadowModels(wrapped(fresh()), 5, random_state=0)
         members, others = shadows.generate_shadow_dataset(*arrays(data.rows.shadow))
         # The paper's forest sees no labels, and 80% of the rows.
@@ -49,7 +49,8 @@ def art_attack(fresh, data, recipe):
         )
         attack.fit(pred=members[2][kept[0]], test_pred=others[2][kept[1]])
         found = [
-            attack.infer(arrays(panel.rows[at])[0]).mean() for at in (panel.forget, panel.unseen)
+            attack.infer(arrays(eval_set.rows[at])[0]).mean()
+            for at in (eval_set.forget, eval_set.unseen)
         ]
         return [(found[0] + 1 - found[1]) / 2]
 

@@ -1,11 +1,11 @@
 """Per-epoch audits and stopping rules."""
 
+from ..evaluation.shadows import Shadow
 from .gap import StopAtGap
 from .membership import MembershipAudit
 from .monitor import EpochAudit
 from .recording import History
 from .representation import RepresentationAudit
-from .shadows import Shadow
 from .stopping import StopWhenForgotten
 from .updates import LogUpdates
 

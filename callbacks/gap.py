@@ -5,7 +5,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 
 from ..auditing import Metrics
-from ..store.errors import InputError
+from ..core.errors import InputError
 from .monitor import EpochAudit
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from ..auditing import Metrics, Outputs, Panel
+from ..auditing import EvalSet, Metrics, Outputs
 from ..auditing.membership import attack_metrics
 from ..auditing.metrics import forest_metrics
-from .monitor import EpochAudit, Monitor, moved
-from .shadows import Shadow, fit_forest, references_as_shadows
+from ..evaluation.shadows import Shadow, fit_forest, references_as_shadows
+from ..networks.taps import moved
+from .monitor import EpochAudit, Monitor
 
 
 class MembershipAudit(EpochAudit):
@@ -35,6 +36,8 @@ class MembershipAudit(EpochAudit):
         with moved([shadow.network for shadow in shadows], monitor.trainer.strategy.root_device):
             self._attack = fit_forest(data, shadows, monitor.cache)
 
-    def measure(self, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
-        metrics = forest_metrics(panel, outputs, self._attack)
-        return metrics.include(attack_metrics(panel, outputs, retrains, ("loss", "rmia", "margin")))
+    def measure(self, eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
+        metrics = forest_metrics(eval_set, outputs, self._attack)
+        return metrics.include(
+            attack_metrics(eval_set, outputs, retrains, ("loss", "rmia", "margin"))
+        )

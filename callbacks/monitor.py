@@ -1,7 +1,6 @@
 """The forward pass and the log entry that all of a Trainer's audit callbacks share."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,16 +11,16 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import nn
 
-from ..auditing import Metrics, Outputs, Panel
+from ..auditing import EvalSet, Metrics, Outputs
 from ..auditing.metrics import accuracy_metrics, leave_one_out, mean_metrics
+from ..core.errors import InputError
 from ..datamodules import DataModule
-from ..datamodules.panels import Part, panel_of
+from ..datamodules.eval_sets import Part, eval_set_of
+from ..evaluation.observe import observe
 from ..lightning_modules import Learner, Unlearner
 from ..networks import Taps
 from ..networks.outputs import require_logits
-from ..networks.taps import device_of
-from ..store.errors import InputError
-from .observe import observe
+from ..networks.taps import moved
 
 
 class EpochAudit(Callback):
@@ -47,7 +46,7 @@ class EpochAudit(Callback):
     def prepare(self, monitor: "Monitor") -> None:
         """Runs once, on rank 0."""
 
-    def measure(self, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
+    def measure(self, eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
         """Runs on rank 0, for each epoch and each retrain."""
         return Metrics()
 
@@ -84,7 +83,7 @@ class Monitor:
         self.data: DataModule = trainer.datamodule  # type: ignore[attr-defined]
         if not isinstance(self.data, DataModule):
             raise InputError("Audit callbacks need a Vestige DataModule: pass it as datamodule=.")
-        self.panel = panel_of(self.data, part)
+        self.eval_set = eval_set_of(self.data, part)
         self.references = next((audit.references for audit in audits if audit.references), [])
         for network in (self.network, *self.references):
             require_logits(network, self.data.example_for(network))
@@ -102,11 +101,11 @@ class Monitor:
 
     def outputs_of(self, other: nn.Module) -> Outputs:
         with moved([other], self.trainer.strategy.root_device):
-            return observe(other, self.data, self.panel, self.taps, cached=self.cache)
+            return observe(other, self.data, self.eval_set, self.taps, cached=self.cache)
 
     def score(self, network: nn.Module | None = None) -> Metrics:
         ranks, network = self.trainer.world_size, self.network if network is None else network
-        outputs = observe(network, self.data, self.panel, self.taps, ranks=ranks)
+        outputs = observe(network, self.data, self.eval_set, self.taps, ranks=ranks)
         outputs = replace(outputs, warm_starts=self._warm_starts)
         result: Any = None
         if self.trainer.is_global_zero:
@@ -137,9 +136,9 @@ class Monitor:
             audit.on_reading(self.trainer, epoch, metrics)
 
     def _measure(self, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
-        metrics = accuracy_metrics(self.panel, outputs)
+        metrics = accuracy_metrics(self.eval_set, outputs)
         for audit in self.audits:
-            metrics.include(audit.measure(self.panel, outputs, retrains))
+            metrics.include(audit.measure(self.eval_set, outputs, retrains))
         return metrics
 
     def _retrain_logger(self, logger: TensorBoardLogger) -> TensorBoardLogger:
@@ -147,18 +146,3 @@ class Monitor:
         if not hasattr(self, "_beside"):
             self._beside = TensorBoardLogger(Path(logger.log_dir), name="retrain", version="")
         return self._beside
-
-
-@contextmanager
-def moved(networks: Sequence[nn.Module], device: torch.device) -> Iterator[None]:
-    """Lend networks to a device, and put them back."""
-    homes = [device_of(network) for network in networks]
-    # Parameters that move in inference mode could never be trained again.
-    with torch.inference_mode(False):
-        try:
-            for network in networks:
-                network.to(device)
-            yield
-        finally:
-            for network, home in zip(networks, homes, strict=True):
-                network.to(home)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
-from ..auditing import Metrics, Outputs, Panel
+from ..auditing import EvalSet, Metrics, Outputs
 from ..auditing.metrics import Diagnostics
 from ..datamodules import DataModule
 from ..lightning_modules.refitting import as_before
@@ -49,5 +49,5 @@ class RepresentationAudit(EpochAudit):
         assert self.original is not None
         self._original = monitor.outputs_of(self.original)
 
-    def measure(self, panel: Panel, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
-        return self.diagnostics(panel, outputs, self._original, retrains)
+    def measure(self, eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
+        return self.diagnostics(eval_set, outputs, self._original, retrains)

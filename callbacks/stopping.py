@@ -7,8 +7,8 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 
 from ..auditing import Metrics
-from ..lightning_modules.retrain import CHOOSES_NOTHING
-from ..store.errors import InputError
+from ..core.errors import InputError
+from ..lightning_modules.methods.retrain import CHOOSES_NOTHING
 from ..store.files import snapshot
 from .monitor import EpochAudit
 
@@ -123,7 +123,7 @@ class StopWhenForgotten(EpochAudit):
 
     def _choose(self, metrics: Metrics) -> str:
         attacks = (
-            () if self.monitor.panel.classes else available_attacks(metrics, self.monitor.levels)
+            () if self.monitor.eval_set.classes else available_attacks(metrics, self.monitor.levels)
         )
         signal = self.signal or next(iter(attacks), "accuracy/forget")
         if signal not in metrics:
@@ -141,7 +141,7 @@ class StopWhenForgotten(EpochAudit):
             return self.monitor.levels[signal]
         if signal in UNCALIBRATED:
             return 0.5
-        if signal == "accuracy/forget" and self.monitor.panel.classes:
+        if signal == "accuracy/forget" and self.monitor.eval_set.classes:
             return 0.0
         if signal == "accuracy/forget" and "accuracy/test" in metrics:
             return metrics["accuracy/test"]

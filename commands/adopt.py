@@ -4,9 +4,9 @@ from pathlib import Path
 
 from lightning.pytorch.cli import LightningArgumentParser
 
+from ..core.settings import instantiate
 from ..datamodules import DataModule
 from ..reporting.terminal import print_adopted
-from ..store.settings import instantiate
 from ..workflows import adopt
 from .cli import Command
 from .train import RECIPE, add_recipe_arguments

@@ -6,13 +6,13 @@ from typing import Literal
 from lightning.pytorch.cli import LightningArgumentParser
 
 from ..auditing.metrics import Diagnostics
-from ..auditing.verdict import MARGIN
+from ..auditing.verdict import TOLERANCE
+from ..core.errors import InputError
 from ..datamodules import Request
+from ..evaluation.case import case_of_weights
+from ..recipes.trained import Trained
 from ..reporting.terminal import print_report, say
-from ..store.errors import InputError
 from ..workflows import audit
-from ..workflows.candidates import case_of_weights
-from ..workflows.lineage import Trained
 from .cli import Command
 from .train import add_attest_argument
 from .unlearn import add_audit_arguments
@@ -35,7 +35,7 @@ class Audit(Command):
             help="Exit 3 unless every candidate has this verdict.",
         )
         parser.add_argument(
-            "--margin", type=float, default=MARGIN, help="The largest gap that counts as none."
+            "--margin", type=float, default=TOLERANCE, help="The largest gap that counts as none."
         )
         parser.add_argument(
             "--ulira",

@@ -4,8 +4,8 @@ from argparse import ArgumentParser
 from collections import Counter
 from pathlib import Path
 
+from ..core.errors import InputError
 from ..store import cache
-from ..store.errors import InputError
 from ..store.run import Run
 from .main import VERBS
 

@@ -13,9 +13,9 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from .. import configs, networks
+from ..core.errors import InputError
 from ..networks.building import FROM_DATA
-from ..store.errors import InputError
-from ..workflows.trainers import DEFAULTS
+from ..recipes.trainers import DEFAULTS
 from .main import VERBS
 
 # Constructor arguments that hold objects, which the workflows supply.

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..store.errors import InputError, RunError
-from ..store.imports import no_code_from_runs
+from ..core.errors import InputError, RunError
+from ..core.imports import no_code_from_runs
 
 VERBS = {
     "train": "Train a classifier",

@@ -9,9 +9,9 @@ from jsonargparse import ActionYesNo
 from lightning.pytorch.cli import LightningArgumentParser
 
 from ..auditing.metrics import Diagnostics
+from ..core.errors import InputError, RunError
+from ..evaluation.grid import Grid
 from ..reporting.terminal import print_study, say
-from ..store.errors import InputError, RunError
-from ..workflows.grid import Grid
 from ..workflows.study import plan, study
 from .cli import Command
 

@@ -3,12 +3,12 @@
 from lightning.pytorch.cli import LightningArgumentParser
 from torch import nn
 
+from ..core.errors import RunError
+from ..core.settings import instantiate
 from ..datamodules import DataModule, Request
 from ..lightning_modules import Classifier
 from ..networks.building import FROM_DATA
 from ..reporting.terminal import print_trained
-from ..store.errors import RunError
-from ..store.settings import instantiate
 from ..workflows import train
 from .cli import SUPPLIED, Command
 

@@ -8,14 +8,14 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from ..auditing.metrics import Diagnostics
 from ..callbacks import StopWhenForgotten
+from ..core.errors import RunError
+from ..core.settings import import_class, plain
 from ..datamodules import Request
 from ..lightning_modules import Unlearner
+from ..recipes.trained import Trained
 from ..reporting.terminal import print_unlearned
-from ..store.errors import RunError
 from ..store.run import Run
-from ..store.settings import import_class, plain
 from ..workflows import unlearn
-from ..workflows.lineage import Trained
 from .cli import SUPPLIED, Command
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..store.errors import InputError
+from ..core.errors import InputError
 
 FOLDER = Path(__file__).parent
 

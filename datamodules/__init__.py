@@ -1,23 +1,23 @@
 """Datasets, their splits, forget requests and batches."""
 
-from .arrays import Arrays, InMemory
 from .base import DataModule
 from .batches import Batch, Loader, Pass
-from .binary_rows import Location30, Purchase100, Texas100
-from .brain_tumor import BrainTumor
-from .cifar import CIFAR10, CIFAR100
-from .covid import COVID19
-from .digits import Digits
-from .image_folder import ImageFolder
-from .mnist import MNIST
-from .modelnet import ModelNet10
-from .mufac import MuFac
+from .datasets.arrays import Arrays, InMemory
+from .datasets.binary_rows import Location30, Purchase100, Texas100
+from .datasets.brain_tumor import BrainTumor
+from .datasets.cifar import CIFAR10, CIFAR100
+from .datasets.covid import COVID19
+from .datasets.digits import Digits
+from .datasets.image_folder import ImageFolder
+from .datasets.mnist import MNIST
+from .datasets.modelnet import ModelNet10
+from .datasets.mufac import MuFac
+from .datasets.table import Table
+from .datasets.torch_dataset import TorchDataset
+from .datasets.yahoo import YahooAnswers
 from .records import Records
 from .request import Request
-from .rows import Rows
-from .table import Table
-from .torch_dataset import TorchDataset
-from .yahoo import YahooAnswers
+from .split import Split
 
 __all__ = [
     "CIFAR10",
@@ -39,7 +39,7 @@ __all__ = [
     "Purchase100",
     "Records",
     "Request",
-    "Rows",
+    "Split",
     "Table",
     "Texas100",
     "TorchDataset",

@@ -13,21 +13,21 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor, nn
 
+from ..core.errors import InputError, listing
+from ..core.settings import Settings, class_path
 from ..networks import preprocessing_of
 from ..networks.identity import identity_of
 from ..networks.taps import device_of
 from ..store import cache
 from ..store.code import code_digest, modules_of
-from ..store.errors import InputError, listing
 from ..store.hashing import derive_seed, digest
-from ..store.settings import Settings, class_path
 from .batches import Batch, Loader, Pass
 from .preprocessing import Encoder, Preprocessing
+from .readers.sources import signature
 from .records import TEST, TRAIN, UNSEEN, Records
 from .request import Request
-from .rows import Rows
 from .sampling import partition, partition_by_id, sample, sample_by_id
-from .sources import signature
+from .split import Split
 
 
 @dataclass(frozen=True)
@@ -149,10 +149,10 @@ class DataModule(Settings, LightningDataModule):
         return digest(self.records.fingerprint, options)
 
     @cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> Split:
         return self.split(self.records)
 
-    def split(self, records: Records) -> Rows:
+    def split(self, records: Records) -> Split:
         pool, test, unseen = (np.flatnonzero(records.parts == p) for p in (TRAIN, TEST, UNSEEN))
         share = self.test_fraction
         if share is None and len(test) == 0:
@@ -174,7 +174,7 @@ class DataModule(Settings, LightningDataModule):
         unseen = spare if len(spare) else unseen if len(unseen) else test
         # A copy of a training row is not a non-member.
         unseen = unseen[~np.isin(records.contents[unseen], records.contents[train])]
-        return Rows(train, test, unseen, shadow)
+        return Split(train, test, unseen, shadow)
 
     def forgetting(self, request: Request | None = None, **options: Any) -> Self:
         """This data with one more request on it, as in `data.forgetting(classes=[3])`."""
@@ -186,7 +186,7 @@ class DataModule(Settings, LightningDataModule):
             replace(self.rows, train=rows, forget=rows[:0], classes=(), before=None)
         )
 
-    def twins(self) -> dict[str, list[str]]:
+    def duplicates(self) -> dict[str, list[str]]:
         """The ids of forgotten rows with exact copies in the retain set, and of those copies."""
         records, forget, retain = self.records, self.rows.forget, self.rows.retain
         copies = defaultdict(list)
@@ -195,7 +195,7 @@ class DataModule(Settings, LightningDataModule):
         twinned = forget[np.isin(records.contents[forget], records.contents[retain])]
         return {str(records.ids[row]): copies[records.contents[row]][:10] for row in twinned}
 
-    def with_rows(self, rows: Rows) -> Self:
+    def with_rows(self, rows: Split) -> Self:
         """The preprocessing is then fitted anew, on the rows that are retained."""
         other = self._view(rows=rows)
         vars(other).pop("preprocessing", None)

@@ -11,12 +11,12 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
-from ..store.errors import InputError, listing
-from .layout import arranged, class_folders
-from .pictures import content_if_image, is_image, open_picture
+from ..core.errors import InputError, listing
 from .pixels import PixelData
+from .readers.layout import arranged, class_folders
+from .readers.pictures import content_if_image, is_image, open_picture
+from .readers.sources import members, reading, where
 from .records import Records
-from .sources import members, reading, where
 
 CHUNK_BYTES = 2**26
 

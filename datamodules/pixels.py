@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from ..store.errors import InputError
+from ..core.errors import InputError
 from .base import DataModule
 
 

@@ -11,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from ..store.errors import InputError, listing
+from ..core.errors import InputError, listing
 from ..store.files import read_json, write_json
 from ..store.hashing import digest
 
-TRAIN, TEST, UNSEEN = 0, 1, 2
+TRAIN, TEST, UNSEEN, VALIDATION = 0, 1, 2, 3
 ARRAYS = ("y", "ids", "parts", "keys", "contents")
 SPARSE = ("data", "indices", "indptr")
 
@@ -26,7 +26,7 @@ class Records:
 
     Attributes:
         x: Each row before any fitted preprocessing: an array, a memory map or a CSR matrix.
-        parts: The source's own split: TRAIN, TEST or UNSEEN.
+        parts: The source's own split: TRAIN, TEST, UNSEEN or VALIDATION.
         groups: The person that each row belongs to, where known.
         keys: A hash of each row's group, or else its id. Seeded splits depend on these alone.
         contents: A hash of each row's values and label, equal for exact copies.

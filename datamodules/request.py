@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..store.errors import InputError, listing
-from ..store.settings import plain
+from ..core.errors import InputError, listing
+from ..core.settings import plain
 from .records import Records
-from .rows import Rows
 from .sampling import shuffled
+from .split import Split
 
 WAYS = ("classes", "ids", "groups", "fraction", "riskiest", "official")
 
@@ -72,7 +72,7 @@ class Request:
         source = getattr(self, way)
         if source is None or self.named is not None:
             return self
-        from .names import names_in
+        from .readers.names import names_in
 
         is_file = isinstance(source, str | Path)
         source = Path(source).expanduser().resolve() if is_file else [str(name) for name in source]
@@ -82,7 +82,7 @@ class Request:
         }
         return replace(self, **changes)
 
-    def summary(self, records: Records, rows: Rows) -> dict[str, Any]:
+    def summary(self, records: Records, rows: Split) -> dict[str, Any]:
         """What was asked, for a reader. `rows` are those after the request."""
         people = None if records.groups is None else set(records.groups[rows.forget].tolist())
         matched = people if self.groups is not None else set(records.ids[rows.forget].tolist())
@@ -95,7 +95,7 @@ class Request:
             "not_in_training": [name for name in self.named or () if name not in (matched or ())],
         }
 
-    def apply(self, records: Records, rows: Rows) -> Rows:
+    def apply(self, records: Records, rows: Split) -> Split:
         """The rows after this request, on top of any that `rows` already has."""
         if self.named is None and (self.ids, self.groups) != (None, None):
             return self.resolved(records).apply(records, rows)
@@ -120,8 +120,10 @@ class Request:
                 f"The request selects all {len(train)} training rows and leaves nothing to "
                 "retain. Ask for less, or delete the model."
             )
-        gone = rows.gone + classes
-        rows = replace(rows, train=train, forget=forget, classes=classes, gone=gone, before=rows)
+        removed = rows.removed_classes + classes
+        rows = replace(
+            rows, train=train, forget=forget, classes=classes, removed_classes=removed, before=rows
+        )
         if self.named is not None:
             # Nothing of those who asked is used again, not even as a held-out row.
             asked = self._is_named(records)

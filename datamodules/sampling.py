@@ -8,7 +8,7 @@ from ..store.hashing import derive_seed
 from .records import Records, hash_texts
 
 
-def lottery(keys: np.ndarray, *purpose: object) -> np.ndarray:
+def hash_keys(keys: np.ndarray, *purpose: object) -> np.ndarray:
     """A ticket for each key: equal for equal keys, unrelated otherwise (SplitMix64)."""
     z = keys + np.uint64(derive_seed(*purpose))
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -19,7 +19,7 @@ def lottery(keys: np.ndarray, *purpose: object) -> np.ndarray:
 def shuffled(records: Records, rows: np.ndarray, *purpose: object) -> np.ndarray:
     """`rows` in a random order in which every prefix has the class mix of the whole."""
     keys = records.keys[rows] if records.groups is None else hash_texts(records.ids[rows])
-    tickets, labels = lottery(keys, *purpose), records.y[rows]
+    tickets, labels = hash_keys(keys, *purpose), records.y[rows]
     by_class = np.lexsort((tickets, labels))
     counts = np.bincount(labels, minlength=len(records.classes))
     rank = np.empty(len(rows))
@@ -49,7 +49,7 @@ def partition(
     if records.groups is None:
         order = shuffled(records, rows, *purpose)
     else:
-        tickets = lottery(records.keys[rows], *purpose)
+        tickets = hash_keys(records.keys[rows], *purpose)
         order, tickets = rows[np.argsort(tickets)], np.sort(tickets)
         starts = np.append(np.unique(tickets, return_index=True)[1], len(rows))
         cuts = starts[np.abs(starts[:, None] - cuts).argmin(0)]
@@ -60,7 +60,7 @@ def partition_by_id(
     records: Records, rows: np.ndarray, shares: Sequence[float], *purpose: object
 ) -> list[np.ndarray]:
     """As `partition`, with shares that are only near, so that no row's side depends on another."""
-    draws = lottery(records.keys[rows], *purpose) / 2.0**64
+    draws = hash_keys(records.keys[rows], *purpose) / 2.0**64
     sides = np.searchsorted(np.cumsum(shares), draws, "right")
     return [rows[sides == side] for side in range(len(shares) + 1)]
 
@@ -71,4 +71,4 @@ def sample_by_id(
     """As `sample`, but blind to labels."""
     if count is None or len(rows) <= count:
         return rows
-    return np.sort(rows[np.argsort(lottery(hash_texts(records.ids[rows]), *purpose))[:count]])
+    return np.sort(rows[np.argsort(hash_keys(hash_texts(records.ids[rows]), *purpose))[:count]])

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..store.errors import InputError
+from ..core.errors import InputError
 from .preprocessing import Encoder, Preprocessing, Slot
+from .readers.spellings import category_names, fold
 from .records import Records
-from .spellings import category_names, fold
 
 Entry = dict[str, Any]
 

@@ -1,39 +1,38 @@
 """The classifier, and one module per unlearning method."""
 
-from .amnesiac import Amnesiac
-from .bad_teacher import BadTeacher
-from .boundary_expand import BoundaryExpand
-from .boundary_shrink import BoundaryShrink
 from .classifier import Classifier
-from .cola import COLA
-from .delete import DELETE
-from .fine_tune import FineTune
-from .fisher import Fisher
-from .l1_sparse import L1Sparse
-from .last_layers import LastLayers
 from .learner import Learner
-from .manifold_mixup import ManifoldMixup
-from .mirage import (
+from .methods.amnesiac import Amnesiac
+from .methods.bad_teacher import BadTeacher
+from .methods.boundary_expand import BoundaryExpand
+from .methods.boundary_shrink import BoundaryShrink
+from .methods.cola import COLA
+from .methods.delete import DELETE
+from .methods.fine_tune import FineTune
+from .methods.fisher import Fisher
+from .methods.l1_sparse import L1Sparse
+from .methods.last_layers import LastLayers
+from .methods.manifold_mixup import ManifoldMixup
+from .methods.neg_grad import NegGrad
+from .methods.neg_grad_plus import NegGradPlus
+from .methods.regrow import Regrow
+from .methods.retrain import Retrain
+from .methods.salun import SalUn
+from .methods.scrub import SCRUB
+from .methods.sftc import SFTC
+from .methods.ssd import SSD
+from .methods.svd_projection import SVDProjection
+from .methods.unsir import UNSIR
+from .mirage.descent import (
     MirageAmnesiac,
     MirageBoundary,
     MirageFineTune,
-    MirageFisher,
-    MirageSSD,
     MirageTarget,
     MirageUNSIR,
 )
-from .neg_grad import NegGrad
-from .neg_grad_plus import NegGradPlus
+from .mirage.edits import MirageFisher, MirageSSD
 from .one_shot import OneShotUnlearner
-from .regrow import Regrow
-from .retrain import Retrain
-from .salun import SalUn
-from .scrub import SCRUB
-from .sftc import SFTC
-from .ssd import SSD
-from .svd_projection import SVDProjection
 from .unlearner import ForgetSetUnlearner, GradientUnlearner, Unlearner
-from .unsir import UNSIR
 
 __all__ = [
     "COLA",

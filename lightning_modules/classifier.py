@@ -8,7 +8,7 @@ from lightning.pytorch import Trainer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..datamodules import Batch, DataModule, Pass, Rows
+from ..datamodules import Batch, DataModule, Pass, Split
 from .bursts import STEP_HOOKS, Backward, Bursts, unobserved
 from .learner import Learner
 
@@ -61,7 +61,7 @@ class Classifier(Learner):
     def total_epochs(self) -> int:
         return self.epochs if self.stop_after is None else min(self.epochs, self.stop_after)
 
-    def passes(self, rows: Rows) -> list[Pass]:
+    def passes(self, rows: Split) -> list[Pass]:
         return [Pass(rows.retain, self.batch_size)]
 
     def loss(self, batch: Batch) -> Tensor:

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..datamodules import Batch, DataModule, Loader, Pass, Rows
+from ..core.settings import Settings
+from ..datamodules import Batch, DataModule, Loader, Pass, Split
 from ..networks import evaluating
 from ..networks.notes import note
 from ..networks.outputs import require_logits
 from ..store.hashing import derive_seed
-from ..store.settings import Settings
 from .ranks import across_ranks, copy_from_rank_zero
 
 
@@ -37,11 +37,11 @@ class Learner(Settings, LightningModule):
 
     def __post_init__(self) -> None:
         # Whatever a resumed run needs beyond weights and optimiser; tensors and primitives only.
-        self.kept: dict[str, Any] = {"seconds": 0.0, "epochs": 0, "diverged": None}
+        self.resume_state: dict[str, Any] = {"seconds": 0.0, "epochs": 0, "diverged": None}
         self.generator = torch.Generator()
         self.epoch_loss: float | None = None
         self.data: DataModule
-        self._dividing = False
+        self._sharding = False
 
     @property
     def trainer(self) -> Trainer:
@@ -57,7 +57,7 @@ class Learner(Settings, LightningModule):
     def total_epochs(self) -> int:
         return 1
 
-    def passes(self, rows: Rows) -> list[Pass]:
+    def passes(self, rows: Split) -> list[Pass]:
         """The rows that the current epoch walks through."""
         raise NotImplementedError
 
@@ -85,43 +85,43 @@ class Learner(Settings, LightningModule):
         self.train()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.divided(self.network, x)
+        return self.shard_forward(self.network, x)
 
-    def divided(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    def shard_forward(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`function(x)`, for a function that treats rows one by one, divided among the ranks."""
         if len(x) == 1 and self.network.training:
             # BatchNorm cannot take statistics of one row.
             with evaluating(self.network):
                 return function(x)
-        return across_ranks(function, x) if self._dividing else function(x)
+        return across_ranks(function, x) if self._sharding else function(x)
 
     @property
     def diverged(self) -> bool:
-        return self.kept["diverged"] is not None
+        return self.resume_state["diverged"] is not None
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
 
-    def kept_here(self, name: str) -> Tensor:
+    def resumed(self, name: str) -> Tensor:
         """A tensor from `kept`, which a checkpoint brings back on the CPU."""
-        self.kept[name] = self.kept[name].to(self.device)
-        return self.kept[name]
+        self.resume_state[name] = self.resume_state[name].to(self.device)
+        return self.resume_state[name]
 
     def noise_like(self, value: Tensor) -> Tensor:
         return torch.randn(value.shape, generator=self.generator).to(value)
 
-    def stream(self, *purpose: object) -> int:
+    def seed_for(self, *purpose: object) -> int:
         return derive_seed(self.seed, *purpose)
 
     def loader(self, rows: np.ndarray, batch_size: int, *purpose: object, **options: Any) -> Loader:
         """Batches outside the epoch's own passes."""
         walk = Pass(rows, batch_size, **options)
-        return Loader(self.data, [walk], self.device, self.stream(*purpose))
+        return Loader(self.data, [walk], self.device, self.seed_for(*purpose))
 
     def epoch_loader(self, device: torch.device) -> Any:
         # Overfitting means the same few batches in every epoch.
         overfitting = self.trainer.overfit_batches  # type: ignore[attr-defined]
-        seed = self.stream("batches", 0 if overfitting else self.current_epoch)
+        seed = self.seed_for("batches", 0 if overfitting else self.current_epoch)
         return Loader(self.data, self.passes(self.data.rows), device, seed)
 
     def setup(self, stage: str) -> None:
@@ -145,7 +145,7 @@ class Learner(Settings, LightningModule):
         # Converting a subclass to SyncBatchNorm drops what it adds, such as timm's activation.
         for name, layer in self._own_norms.items():
             self.network.set_submodule(name, layer)
-        if self.kept["epochs"] == 0:
+        if self.resume_state["epochs"] == 0:
             self.settle_weights()
 
     def on_train_start(self) -> None:
@@ -154,19 +154,19 @@ class Learner(Settings, LightningModule):
             self.trainer.should_stop = True
         elif self.current_epoch == 0:
             started = time.perf_counter()
-            self.generator.manual_seed(self.stream("begin"))
+            self.generator.manual_seed(self.seed_for("begin"))
             self.begin()
-            self.kept["seconds"] += time.perf_counter() - started
+            self.resume_state["seconds"] += time.perf_counter() - started
 
     def on_train_epoch_start(self) -> None:
         # Seeding each epoch makes a resumed run equal to an uninterrupted one.
-        self.generator.manual_seed(self.stream("draws", self.current_epoch))
-        torch.manual_seed(self.stream("dropout", self.current_epoch, self.global_rank))
+        self.generator.manual_seed(self.seed_for("draws", self.current_epoch))
+        torch.manual_seed(self.seed_for("dropout", self.current_epoch, self.global_rank))
         self.set_modes()
         self._losses: list[Tensor] = []
         self._started = time.perf_counter()
         # Plain BatchNorm would see only its rank's rows, so then every rank takes them all.
-        self._dividing = (
+        self._sharding = (
             self.trainer.world_size > 1
             and isinstance(self.data, DataModule)
             and not any(
@@ -191,10 +191,10 @@ class Learner(Settings, LightningModule):
         self._log_loss("loss/test", batch)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["vestige"] = {"seed": self.seed, "kept": self.kept}
+        checkpoint["vestige"] = {"seed": self.seed, "kept": self.resume_state}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.seed, self.kept = checkpoint["vestige"]["seed"], checkpoint["vestige"]["kept"]
+        self.seed, self.resume_state = checkpoint["vestige"]["seed"], checkpoint["vestige"]["kept"]
 
     def sample_of(self, x: Tensor) -> Tensor:
         """Enough of a batch to see whether the outputs are finite."""
@@ -208,7 +208,7 @@ class Learner(Settings, LightningModule):
         return {name: value.clone() for name, value in self.network.state_dict().items()}
 
     def _close_epoch(self, x: Tensor) -> None:
-        self._dividing = False
+        self._sharding = False
         copy_from_rank_zero(self.network, self.trainer.world_size)
         self.settle_weights()
         self.end_epoch()
@@ -220,9 +220,9 @@ class Learner(Settings, LightningModule):
         finite = np.isfinite(total + (self.epoch_loss or 0))
         if self.trainer.strategy.reduce_boolean_decision(bool(finite)):
             self._sound = self._copy_of_weights()
-            self.kept["epochs"] = self.current_epoch + 1
+            self.resume_state["epochs"] = self.current_epoch + 1
         else:
             self.network.load_state_dict(self._sound)
-            self.kept["diverged"] = self.current_epoch + 1
+            self.resume_state["diverged"] = self.current_epoch + 1
             self.trainer.should_stop = True
-        self.kept["seconds"] += time.perf_counter() - self._started
+        self.resume_state["seconds"] += time.perf_counter() - self._started

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..datamodules import Batch, Pass, Rows
+from ..datamodules import Batch, Pass, Split
 from .unlearner import Unlearner
 
 
@@ -16,7 +16,7 @@ class OneShotUnlearner(Unlearner):
     def edit(self) -> None:
         raise NotImplementedError
 
-    def passes(self, rows: Rows) -> list[Pass]:
+    def passes(self, rows: Split) -> list[Pass]:
         return [Pass(rows.retain[:2], 2)]
 
     def set_modes(self) -> None:
@@ -27,6 +27,6 @@ class OneShotUnlearner(Unlearner):
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         # An edit shares out whole batches instead, and works in full precision.
-        self._dividing = False
+        self._sharding = False
         with torch.autocast(self.device.type, enabled=False):
             self.edit()

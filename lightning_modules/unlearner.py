@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..datamodules import Batch, DataModule, Pass, Rows
+from ..core.errors import InputError, listing
+from ..datamodules import Batch, DataModule, Pass, Split
 from ..datamodules.sampling import shuffled
 from ..networks import Parties
 from ..networks.outputs import require_logits
 from ..networks.taps import INPUT, find_head, hooked
-from ..store.errors import InputError, listing
 from . import refitting
 from .classifier import Classifier, Optimizer
 from .learner import Learner
@@ -145,7 +145,9 @@ class Unlearner(Learner):
             self.outcome().note_on(self.network)
 
     def outcome(self) -> Outcome:
-        failure = f"The loss or the weights were not finite in epoch {self.kept['diverged']}."
+        failure = (
+            f"The loss or the weights were not finite in epoch {self.resume_state['diverged']}."
+        )
         stale = not (self.refit_statistics or self.exact) and running_statistics(self.network)
         return Outcome(
             failure=failure if self.diverged else None,
@@ -161,7 +163,7 @@ class Unlearner(Learner):
 
     def teach(self, x: Tensor) -> Tensor:
         with torch.no_grad():
-            return self.divided(self.teacher, x)
+            return self.shard_forward(self.teacher, x)
 
     def original_logits(self, batch: Batch) -> Tensor:
         """`teach(batch.x)`. Without augmentation, each row is only ever run once."""
@@ -185,15 +187,15 @@ class Unlearner(Learner):
     def with_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and the input of the head."""
 
-        joined = self.divided(lambda rows: torch.cat(self._through_head(rows), 1), x)
+        joined = self.shard_forward(lambda rows: torch.cat(self._through_head(rows), 1), x)
         width = self.head_layer.in_features
         return joined[:, :-width], joined[:, -width:]
 
     def bottom_and_top(self, x: Tensor) -> tuple[Tensor, nn.Module]:
         """The embeddings and the model that reads them. An ordinary classifier is one party."""
         if isinstance(self.network, Parties):
-            return self.divided(self.network.embed, x), self.network.top
-        return self.divided(lambda rows: self._through_head(rows)[1], x), self.head_layer
+            return self.shard_forward(self.network.embed, x), self.network.top
+        return self.shard_forward(lambda rows: self._through_head(rows)[1], x), self.head_layer
 
     def _through_head(self, x: Tensor) -> tuple[Tensor, Tensor]:
         seen: list[Tensor] = []
@@ -208,7 +210,7 @@ class Unlearner(Learner):
     def untrained(self) -> nn.Module:
         """A newly initialised network, the same on every rank and after resuming."""
         with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(self.stream("fresh"))
+            torch.default_generator.manual_seed(self.seed_for("fresh"))
             network = self.fresh() if self.fresh else _reset(self.teacher)
         return network.to(self.device)
 
@@ -251,7 +253,7 @@ class GradientUnlearner(Unlearner, Classifier):
 class ForgetSetUnlearner(GradientUnlearner):
     """A method that trains on the forget set alone."""
 
-    def passes(self, rows: Rows) -> list[Pass]:
+    def passes(self, rows: Split) -> list[Pass]:
         return [Pass(rows.forget, self.batch_size)]
 
 

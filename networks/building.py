@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from ..store.settings import Spec, import_class, instantiate
+from ..core.settings import Spec, import_class, instantiate
 from .taps import evaluating
 
 FROM_DATA = ("input_shape", "num_classes")

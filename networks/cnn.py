@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from ..store.errors import InputError
+from ..core.errors import InputError
 from .mlp import dense_layers
 
 

@@ -6,7 +6,7 @@ from math import prod
 
 from torch import Tensor, nn
 
-from ..store.errors import InputError
+from ..core.errors import InputError
 
 
 def dense_layers(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..store.errors import InputError
+from ..core.errors import InputError
 from .taps import evaluating, produces, weighted_layers
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..store.errors import InputError
+from ..core.errors import InputError
 from .building import build
 from .mlp import dense_layers
 from .taps import find_taps, weighted_layers

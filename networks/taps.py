@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
-from ..store.errors import InputError, listing
+from ..core.errors import InputError, listing
 
 INPUT = ":input"
 WEIGHTED = (nn.Linear, _ConvNd)
@@ -33,6 +33,21 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 
 def device_of(network: nn.Module) -> torch.device:
     return next((p.device for p in network.parameters()), torch.device("cpu"))
+
+
+@contextmanager
+def moved(networks: Sequence[nn.Module], device: torch.device) -> Iterator[None]:
+    """Lend networks to a device, and put them back."""
+    homes = [device_of(network) for network in networks]
+    # Parameters that move in inference mode could never be trained again.
+    with torch.inference_mode(False):
+        try:
+            for network in networks:
+                network.to(device)
+            yield
+        finally:
+            for network, home in zip(networks, homes, strict=True):
+                network.to(home)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from torch import nn
 from torchvision import models
 from torchvision.models.resnet import BasicBlock, ResNet
 
-from ..store.errors import InputError
+from ..core.errors import InputError
 from .cnn import image_shape
 from .taps import weighted_layers
 

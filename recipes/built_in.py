@@ -10,6 +10,8 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from ..core.errors import InputError, listing
+from ..core.settings import Spec, import_class, instantiate
 from ..datamodules import DataModule
 from ..lightning_modules import Unlearner
 from ..networks import evaluating, find_taps
@@ -18,9 +20,7 @@ from ..networks.notes import note
 from ..networks.outputs import return_logits
 from ..networks.taps import find_head
 from ..store.code import code_digest
-from ..store.errors import InputError, listing
 from ..store.hashing import derive_seed, digest, weights_digest
-from ..store.settings import Spec, import_class, instantiate
 from ..store.weights import (
     State,
     file_and_key,

@@ -6,8 +6,8 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer, callbacks
 from lightning.pytorch.plugins import Precision
 
-from ..store.errors import InputError
-from ..store.settings import Spec, import_class, instantiate
+from ..core.errors import InputError
+from ..core.settings import Spec, import_class, instantiate
 
 SCALARS = (
     "accumulate_grad_batches",

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from ..auditing import Outputs, Panel, Undefined
+from ..auditing import EvalSet, Outputs, Undefined
 from ..auditing.membership import attack_roc
 from ..auditing.regime import TOLERANCE
 from .style import STYLE, Chart, colours, legend, panels
@@ -43,7 +43,7 @@ class Material:
     """
 
     report: dict[str, Any]
-    panel: Panel
+    eval_set: EvalSet
     outputs: dict[str, Outputs]
     retrains: Sequence[Outputs]
     histories: dict[str, list[dict[str, float]]]
@@ -62,7 +62,7 @@ class Material:
 
 def draw_all(material: Material) -> list[Chart]:
     by_class = (layer_profile, illusion, tsne)
-    drawings = (curves, *(by_class if material.panel.classes else ()), roc_curves)
+    drawings = (curves, *(by_class if material.eval_set.classes else ()), roc_curves)
     with rc_context(STYLE):  # type: ignore[arg-type]
         return [chart for draw in drawings if (chart := draw(material))]
 
@@ -99,13 +99,13 @@ def roc_curves(material: Material) -> Chart | None:
     for attack, title in (attacks if material.retrains else {"loss": "Loss"}).items():
         for name, outputs, others in material.models():
             with suppress(Undefined, KeyError):
-                curve = attack_roc(attack, material.panel, outputs, others)
+                curve = attack_roc(attack, material.eval_set, outputs, others)
                 lines.setdefault(title, {})[name] = curve
     if not lines:
         return None
     figure, axes = panels(len(lines))
     colour = colours(material.outputs)
-    floor = 10.0 ** -np.ceil(np.log10(max(len(material.panel.unseen_like_forget), 11)) - 0.5)
+    floor = 10.0 ** -np.ceil(np.log10(max(len(material.eval_set.unseen_like_forget), 11)) - 0.5)
     for ax, (title, models) in zip(axes, lines.items(), strict=True):
         ax.plot([floor, 1], [floor, 1], color="#cccccc", ls=":", gid="chance")
         for name, curve in models.items():
@@ -181,7 +181,7 @@ def mark_illusion(ax: Any, rows: str) -> None:
 def tsne(material: Material) -> Chart | None:
     from sklearn.manifold import TSNE
 
-    target = material.panel.probe_target
+    target = material.eval_set.probe_target
     forgotten = np.flatnonzero(target)[: TSNE_ROWS // 4]
     rows = np.concatenate([np.flatnonzero(~target)[: TSNE_ROWS - len(forgotten)], forgotten])
     if len(rows) < 20:

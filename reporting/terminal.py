@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ..store.run import PREPROCESSING, Run
 from ..store.tables import read_metrics
-from .wording import COLUMNS, asked, meaning, number, over_retrains, twins_warning
+from .wording import COLUMNS, asked, duplicates_warning, meaning, number, over_retrains
 
 TONES = {"consistent": "green", "residual": "red", "inconclusive": "yellow"}
 SHOWN_REASONS = 2
@@ -88,7 +88,7 @@ def print_unlearned(run: Run) -> None:
     _print_tuning(manifest["tuning"])
     say(f"{manifest['stop_reason']} It took {cost['seconds']:.2f} s{share}.")
     if manifest["twins"]:
-        say(twins_warning(manifest["twins"]))
+        say(duplicates_warning(manifest["twins"]))
     if not manifest["changed"]:
         say("This run changed nothing: its weights are the original's.")
     elif not manifest["exact"] and _barely_moved(epochs, manifest["retrain_levels"]):
@@ -125,7 +125,7 @@ def print_report(report: dict[str, Any]) -> None:
             f"{row['retained']:.1%} of the others, {row['newly']} of them newly."
         )
     if report["twins"]:
-        say(twins_warning(report["twins"]))
+        say(duplicates_warning(report["twins"]))
 
 
 def print_study(summary: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from statistics import mean, stdev
 from typing import Any
 
-from ..store.errors import listing
+from ..core.errors import listing
 
 HEADLINES = {
     "consistent": "consistent with retraining",
@@ -73,7 +73,7 @@ def asked(request: dict[str, Any]) -> str:
     return text
 
 
-def twins_warning(twins: dict[str, list[str]]) -> str:
+def duplicates_warning(twins: dict[str, list[str]]) -> str:
     pairs = listing((f"{row} = {copies[0]}" for row, copies in twins.items()), 3)
     return (
         f"An exact copy of {counted(len(twins), 'forgotten record')} stays in the training data, "

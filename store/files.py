@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .errors import InputError
+from ..core.errors import InputError
 
 PARTIAL = ".partial"
 

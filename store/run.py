@@ -12,10 +12,10 @@ import torch
 import yaml
 from filelock import FileLock, Timeout
 
-from .errors import InputError
+from ..core.errors import InputError
+from ..core.imports import MANIFEST
 from .files import PARTIAL, read_json, read_tensors, write_json, write_tensors, write_text
 from .hashing import digest, weights_digest
-from .imports import MANIFEST
 from .migration import upgraded
 
 FORMAT, REPORT_FORMAT = 2, 1

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .errors import InputError, listing
+from ..core.errors import InputError, listing
 from .files import read_tensors
 from .hashing import weights_digest
 

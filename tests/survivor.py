@@ -18,7 +18,7 @@ from helpers import history, manifest, report, same, weights
 
 import vestige.commands.audit as _audit  # noqa: F401
 import vestige.commands.train as _train  # noqa: F401
-from vestige.callbacks.recording import Resumable
+from vestige.recipes.resuming import Resumable
 
 JOB = {
     "original": "train --config digits --network.dropout [0.2] --trainer.max_epochs 30",

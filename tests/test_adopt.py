@@ -11,11 +11,11 @@ import user_project
 from helpers import ROOT, manifest, report, same, state, vestige, weights
 from safetensors.torch import save_file
 
+from vestige.core.errors import InputError
 from vestige.datamodules import DataModule, InMemory, Table
+from vestige.recipes.trained import Trained
 from vestige.store import cache
-from vestige.store.errors import InputError
 from vestige.store.weights import fitting_part
-from vestige.workflows.lineage import Trained
 
 NETWORK = "--network user_project.Net --network.inputs 30"
 RECIPE = "--model.lr 0.02 --model.epochs 20 --model.batch_size 200"

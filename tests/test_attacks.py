@@ -7,7 +7,7 @@ from scipy.special import expit, ndtr
 from sklearn.metrics import roc_auc_score, roc_curve
 from sklearn.neighbors import KNeighborsClassifier
 
-from vestige.auditing import Outputs, Panel, Undefined, attacks, legacy, linear_probe_recovery
+from vestige.auditing import EvalSet, Outputs, Undefined, attacks, legacy, linear_probe_recovery
 from vestige.auditing.membership import ATTACKS, attack_metrics, attack_scores
 from vestige.auditing.recovery import head_predictions, leace, neighbour_predictions
 from vestige.auditing.statistics import auc, combine, mean_of, roc, tpr_at
@@ -26,9 +26,9 @@ def sides(members, others, labels=None):
 
 
 def test_signals():
-    assert attacks.margin(A([[1000.0, 0, 0]]), A([0])) == near([999.3069])
+    assert attacks.logit_margin(A([[1000.0, 0, 0]]), A([0])) == near([999.3069])
     logits, labels = np.log([[0.7, 0.2, 0.1]] * 2), A([0, 2])
-    margins = attacks.margin(logits, labels)
+    margins = attacks.logit_margin(logits, labels)
     assert margins == near([0.847298, -2.197225])
     assert -attacks.log_confidence(margins) == near([0.356675, 2.302585])
     assert attacks.entropy(logits) == near([0.801819] * 2)
@@ -123,7 +123,7 @@ def test_one_persons_rows_count_as_one_draw():
     assert mean.variance(people) == pytest.approx(5 * mean.variance())
 
 
-def panel_and_models(rows, shift, seed=0):
+def set_and_models(rows, shift, seed=0):
     """Rows differ in difficulty for all models; the first model knows the first half better."""
     rng = np.random.default_rng(seed)
     labels, half = rng.integers(3, size=rows), np.arange(rows // 2)
@@ -133,37 +133,37 @@ def panel_and_models(rows, shift, seed=0):
         logits = 0.3 * rng.normal(size=(rows, 3))
         logits[np.arange(rows), labels] += ease + shift * (k == 0) * (np.arange(rows) < len(half))
         models.append(Outputs(logits, {}))
-    return Panel(np.arange(rows), labels, half, half[:0], half[:0], half + len(half), 0), models
+    return EvalSet(np.arange(rows), labels, half, half[:0], half[:0], half + len(half), 0), models
 
 
 def test_calibrated_attacks_find_what_the_loss_attack_misses():
-    panel, (model, *retrains) = panel_and_models(2400, shift=0.7)
-    metrics = attack_metrics(panel, model, retrains)
+    eval_set, (model, *retrains) = set_and_models(2400, shift=0.7)
+    metrics = attack_metrics(eval_set, model, retrains)
     assert 0.55 < metrics["loss/auc"] < 0.65
     assert min(metrics[f"{name}/auc"] for name in ("lira", "margin")) > 0.8
     assert metrics["rmia/auc"] > metrics["loss/auc"] + 0.04
     assert metrics["lira/tpr_at_1pct"] > 5 * metrics["loss/tpr_at_1pct"]
     assert "10,000 non-members" in metrics.absent["lira/tpr_at_0.1pct"]
-    clean = attack_metrics(panel, retrains[0], retrains[1:])
+    clean = attack_metrics(eval_set, retrains[0], retrains[1:])
     assert all(clean[f"{name}/auc"] == pytest.approx(0.5, abs=0.04) for name in ATTACKS)
 
 
 @pytest.mark.parametrize("attack", ATTACKS)
 def test_permuting_the_rows_leaves_each_rows_score(attack):
-    panel, models = panel_and_models(200, shift=1)
+    eval_set, models = set_and_models(200, shift=1)
     order = np.random.default_rng(1).permutation(200)
     place = np.argsort(order)
-    moved = Panel(
+    moved = EvalSet(
         order,
-        panel.labels[order],
-        place[panel.forget],
-        panel.retain,
-        panel.test,
-        place[panel.unseen],
+        eval_set.labels[order],
+        place[eval_set.forget],
+        eval_set.retain,
+        eval_set.test,
+        place[eval_set.unseen],
         0,
     )
     others = [Outputs(model.logits[order], {}) for model in models]
-    expected = attack_scores(attack, panel, models[0], models[1:])[order]
+    expected = attack_scores(attack, eval_set, models[0], models[1:])[order]
     assert attack_scores(attack, moved, others[0], others[1:]) == pytest.approx(expected)
 
 

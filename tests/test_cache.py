@@ -5,13 +5,13 @@ import pytest
 from fakes import write
 from helpers import holding, noise, same, state
 
-from vestige.callbacks.observe import observe
 from vestige.datamodules import Records
-from vestige.datamodules.panels import panel_of
+from vestige.datamodules.eval_sets import eval_set_of
+from vestige.evaluation.observe import observe
+from vestige.evaluation.references import references
 from vestige.networks import MLP
 from vestige.recipes import BuiltInRecipe
 from vestige.store import cache
-from vestige.workflows.references import references
 
 NETWORK = {"class_path": "vestige.networks.MLP", "init_args": {"hidden": [8]}}
 RECIPE = BuiltInRecipe({}, NETWORK, {"epochs": 1}, seed=0)
@@ -91,18 +91,18 @@ def test_whatever_changes_the_users_network_misses_the_cache(empty_cache, tmp_pa
 
 def test_a_hook_misses_the_output_cache(empty_cache):
     data, network = request(), MLP((40,), 4)
-    panel = panel_of(data, "audit")
-    before = observe(network, data, panel, None, cached=True).logits
+    eval_set = eval_set_of(data, "audit")
+    before = observe(network, data, eval_set, None, cached=True).logits
     network.register_forward_hook(lambda _, x, logits: 2 * logits)
-    assert observe(network, data, panel, None, cached=True).logits == pytest.approx(2 * before)
+    assert observe(network, data, eval_set, None, cached=True).logits == pytest.approx(2 * before)
 
 
 def test_changed_weights_miss_the_output_cache(empty_cache):
     data, network = request(), MLP((40,), 4)
-    panel = panel_of(data, "audit")
-    before = observe(network, data, panel, None, cached=True).logits
+    eval_set = eval_set_of(data, "audit")
+    before = observe(network, data, eval_set, None, cached=True).logits
     network.head.bias.data += 1
-    after = observe(network, data, panel, None, cached=True).logits
+    after = observe(network, data, eval_set, None, cached=True).logits
     assert after == pytest.approx(before + 1, abs=1e-5)
 
 

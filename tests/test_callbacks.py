@@ -15,10 +15,10 @@ from vestige.callbacks import (
     RepresentationAudit,
     StopWhenForgotten,
 )
+from vestige.core.errors import InputError
 from vestige.datamodules import Digits
 from vestige.lightning_modules import FineTune, NegGrad
 from vestige.networks import MLP
-from vestige.store.errors import InputError
 
 DATA = Digits().forgetting(classes=[8])
 
@@ -117,7 +117,7 @@ class Scripted(EpochAudit):
         super().__init__()
         self.curves, self.states = curves, []
 
-    def measure(self, panel, outputs, retrains):
+    def measure(self, eval_set, outputs, retrains):
         metrics = Metrics()
         metrics.update({name: curve[len(self.states)] for name, curve in self.curves.items()})
         return metrics

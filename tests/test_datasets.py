@@ -10,6 +10,8 @@ from helpers import history, manifest, three_commands, vestige
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from vestige import configs
+from vestige.core.errors import InputError
+from vestige.core.settings import instantiate
 from vestige.datamodules import (
     CIFAR10,
     CIFAR100,
@@ -22,8 +24,6 @@ from vestige.datamodules import (
     YahooAnswers,
 )
 from vestige.store import cache
-from vestige.store.errors import InputError
-from vestige.store.settings import instantiate
 
 FILES = {
     "mnist": fakes.mnist,

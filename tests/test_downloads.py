@@ -8,8 +8,9 @@ import fakes
 import pytest
 from kagglesdk import kaggle_env
 
-from vestige.datamodules import CIFAR10, BrainTumor, cifar
-from vestige.store.errors import InputError
+from vestige.core.errors import InputError
+from vestige.datamodules import CIFAR10, BrainTumor
+from vestige.datamodules.datasets import cifar
 
 
 @pytest.fixture

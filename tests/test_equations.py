@@ -19,14 +19,12 @@ from vestige.lightning_modules import (
     MirageBoundary,
     NegGrad,
     NegGradPlus,
-    fisher,
-    scrub,
-    unsir,
 )
-from vestige.lightning_modules.cola import contrastive
-from vestige.lightning_modules.manifold_mixup import mixtures
-from vestige.lightning_modules.salun import salient_masks
-from vestige.lightning_modules.svd_projection import project, space
+from vestige.lightning_modules.methods import fisher, scrub, unsir
+from vestige.lightning_modules.methods.cola import contrastive
+from vestige.lightning_modules.methods.manifold_mixup import mixtures
+from vestige.lightning_modules.methods.salun import salient_masks
+from vestige.lightning_modules.methods.svd_projection import project, space
 
 T, S = [2.0, 0, 0], [0, 1.0, 0]
 

@@ -6,13 +6,13 @@ from sklearn.ensemble import RandomForestClassifier
 
 from vestige.auditing import ForestAttack
 from vestige.callbacks import History, MembershipAudit
-from vestige.callbacks.shadows import references_as_shadows
 from vestige.datamodules import Records
-from vestige.datamodules.panels import panel_of
+from vestige.datamodules.eval_sets import eval_set_of
+from vestige.evaluation.references import shadows
+from vestige.evaluation.shadows import references_as_shadows
 from vestige.lightning_modules import Classifier, FineTune
 from vestige.networks import MLP
 from vestige.recipes import BuiltInRecipe
-from vestige.workflows.references import shadows
 
 
 def test_the_stored_forest_matches_scikit_learn():
@@ -46,7 +46,7 @@ def test_the_forest_never_learns_from_the_rows_that_it_scores(part):
     data = holding(noise()).forgetting(fraction=0.2)
     (shadow,) = references_as_shadows(data, [None], part)
     assert len(shadow.members) == len(shadow.others) > 0
-    assert not np.isin([shadow.members, shadow.others], panel_of(data, part).rows).any()
+    assert not np.isin([shadow.members, shadow.others], eval_set_of(data, part).rows).any()
 
 
 def test_shadow_splits_follow_the_seed_and_survive_a_rare_class():

@@ -9,10 +9,10 @@ from helpers import manifest, three_commands, vestige
 from PIL import Image
 from torchvision import datasets, transforms
 
+from vestige.core.errors import InputError
 from vestige.datamodules import COVID19, ImageFolder, ModelNet10
-from vestige.datamodules import pictures as picture_files
-from vestige.datamodules.meshes import depth_image, parse_off, scatter
-from vestige.store.errors import InputError
+from vestige.datamodules.readers import pictures as picture_files
+from vestige.datamodules.readers.meshes import depth_image, parse_off, scatter
 
 
 @pytest.mark.parametrize("resize", [None, 10])

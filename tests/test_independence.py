@@ -16,11 +16,11 @@ from lightning.pytorch.callbacks import EarlyStopping
 from torch import nn
 
 from vestige.callbacks import History, StopWhenForgotten
-from vestige.callbacks.observe import logits_of
+from vestige.core.errors import InputError
 from vestige.datamodules import Digits, Table
+from vestige.evaluation.observe import logits_of
 from vestige.lightning_modules import SCRUB, Classifier, FineTune, GradientUnlearner, Retrain
 from vestige.networks import MLP, preprocessing_of
-from vestige.store.errors import InputError
 
 ALONE = "--references 0 --curves accuracy --trainer.enable_progress_bar false"
 # Each of the two requests names these rows, of which some may be held out.

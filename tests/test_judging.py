@@ -11,14 +11,14 @@ import torch
 from helpers import fit, manifest, report, trained, vestige, weights
 from torch import nn
 
+from vestige.core.errors import InputError
 from vestige.datamodules import Digits, InMemory
-from vestige.datamodules.panels import panel_of
+from vestige.datamodules.eval_sets import eval_set_of
+from vestige.evaluation.start import examine_start
 from vestige.lightning_modules import SCRUB, Classifier, FineTune, NegGrad
 from vestige.networks import MLP
 from vestige.reporting import wording
-from vestige.store.errors import InputError
 from vestige.workflows import judge, retrain_references
-from vestige.workflows.start import examine_start
 
 QUIET = {"enable_progress_bar": False}
 CPU = torch.device("cpu")
@@ -243,4 +243,4 @@ def test_neither_the_rewind_nor_validation_sees_an_audit_row(monkeypatch, split)
     fit(SCRUB(MLP((64,), 10), epochs=1, rewind=True), request, limit_val_batches=1.0)
     held_out = seen - set(request.rows.train.tolist())
     assert held_out
-    assert held_out <= set(panel_of(request, "monitor").rows.tolist())
+    assert held_out <= set(eval_set_of(request, "monitor").rows.tolist())

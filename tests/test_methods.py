@@ -13,7 +13,7 @@ from lightning.pytorch import Callback
 from torch import nn
 
 from vestige.callbacks import LogUpdates
-from vestige.callbacks.recording import Resumable
+from vestige.core.errors import InputError
 from vestige.datamodules import Digits, InMemory, Records
 from vestige.lightning_modules import (
     SCRUB,
@@ -24,7 +24,7 @@ from vestige.lightning_modules import (
     NegGrad,
     Retrain,
 )
-from vestige.store.errors import InputError
+from vestige.recipes.resuming import Resumable
 
 DATA = Digits(train_rows=300)
 
@@ -176,7 +176,7 @@ def test_frozen_weights_stay_identical_under_momentum_and_decay():
 def test_divergence_keeps_the_last_sound_epoch():
     data = DATA.forgetting(fraction=0.5)
     method = fit(NegGrad(original(), lr=0.03, epochs=30, seed=0), data)
-    last = method.kept["diverged"] - 1
+    last = method.resume_state["diverged"] - 1
     assert 1 <= last < 29
     sound = fit(NegGrad(original(), lr=0.03, epochs=last, seed=0), data)
     assert not sound.diverged
@@ -185,9 +185,9 @@ def test_divergence_keeps_the_last_sound_epoch():
 
 def test_the_trainer_sets_the_length_unless_the_method_was_given_one():
     data = DATA.forgetting(classes=[8])
-    assert fit(SCRUB(original()), data).kept["epochs"] == SCRUB(original()).epochs
-    assert fit(SCRUB(original()), data, max_epochs=12).kept["epochs"] == 12
-    assert fit(SCRUB(original(), epochs=2), data, max_epochs=12).kept["epochs"] == 2
+    assert fit(SCRUB(original()), data).resume_state["epochs"] == SCRUB(original()).epochs
+    assert fit(SCRUB(original()), data, max_epochs=12).resume_state["epochs"] == 12
+    assert fit(SCRUB(original(), epochs=2), data, max_epochs=12).resume_state["epochs"] == 2
 
 
 def test_a_new_default_without_an_annotation_is_an_error():
@@ -200,7 +200,7 @@ def test_a_new_default_without_an_annotation_is_an_error():
 @pytest.mark.parametrize("request_", [{"classes": [3, 8]}, {"fraction": 0.3}])
 def test_amnesiac_relabels_only_the_forget_set_and_always_wrongly(request_):
     data = DATA.forgetting(**request_)
-    labels = fit(build("Amnesiac", epochs=1), data).kept["labels"].numpy()
+    labels = fit(build("Amnesiac", epochs=1), data).resume_state["labels"].numpy()
     assert np.array_equal(np.flatnonzero(labels != data.records.y), data.rows.forget)
     assert not np.isin(labels[data.rows.forget], data.rows.classes).any()
 
@@ -228,7 +228,7 @@ def test_salun_moves_only_its_half_of_the_weights():
     method = fit(build("SalUn", momentum=0.9, weight_decay=0.1), DATA.forgetting(classes=[8]))
     before, moved = state(original()), []
     for name, weight in method.network.named_parameters():
-        mask = method.kept[f"mask/{name}"]
+        mask = method.resume_state[f"mask/{name}"]
         assert torch.equal(weight[~mask], before[name][~mask])
         moved.append((weight != before[name]).flatten())
     assert torch.cat(moved).float().mean() == pytest.approx(0.5, abs=0.01)

@@ -5,9 +5,9 @@ from helpers import three_commands
 from torchvision import models
 
 from vestige import configs
+from vestige.core.errors import InputError
 from vestige.networks import Parties, ResNet18, SixConv, find_taps, torchvision_model
 from vestige.networks.building import build
-from vestige.store.errors import InputError
 
 SHAPES = {"a": (3, 32, 32), "b": (3, 128, 128), "c": (600,), "d": (6169,)}
 

@@ -4,8 +4,8 @@ import torch
 from helpers import three_commands
 from torch.utils.data import Dataset, TensorDataset
 
+from vestige.core.errors import InputError
 from vestige.datamodules import Arrays, InMemory, TorchDataset
-from vestige.store.errors import InputError
 
 X = np.random.default_rng(0).normal(size=(120, 5))
 Y = np.arange(120) % 3

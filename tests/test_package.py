@@ -8,17 +8,17 @@ import zipfile
 
 from helpers import ROOT, manifest, python
 
-LAYERS = """commands workflows reporting callbacks recipes lightning_modules datamodules networks
-auditing store"""
+LAYERS = """commands workflows reporting callbacks evaluation recipes lightning_modules datamodules
+networks auditing store core"""
 
 
 def test_a_folder_imports_only_from_those_below_it():
     order = LAYERS.split()
     for at, folder in enumerate(order):
         for file in (ROOT / folder).rglob("*.py"):
-            text = file.read_text()
+            text, depth = file.read_text(), len(file.relative_to(ROOT).parts)
             for node in ast.walk(ast.parse(text)):
-                if isinstance(node, ast.ImportFrom) and node.level == 2:
+                if isinstance(node, ast.ImportFrom) and node.level == depth:
                     names = [node.module] if node.module else [a.name for a in node.names]
                     assert not {n.split(".")[0] for n in names} & set(order[:at]), file
             if folder == "auditing":

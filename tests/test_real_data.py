@@ -10,9 +10,9 @@ from fakes import picture, write
 from helpers import history, report, three_commands, vestige
 from torchvision.datasets.mnist import read_image_file
 
+from vestige.core.errors import InputError
 from vestige.datamodules import COVID19, MNIST, BrainTumor, Location30, ModelNet10, MuFac
-from vestige.store.errors import InputError
-from vestige.workflows.lineage import Trained
+from vestige.recipes.trained import Trained
 
 
 def job(folder, training, unlearning, references):

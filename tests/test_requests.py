@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vestige.core.errors import InputError
 from vestige.datamodules import InMemory, Table
-from vestige.datamodules.spellings import other_spellings
-from vestige.store.errors import InputError
+from vestige.datamodules.readers.spellings import other_spellings
 
 
 def table(tmp_path, id_="row_id", group="customer_id"):

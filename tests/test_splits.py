@@ -5,9 +5,9 @@ from helpers import holding, noise
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vestige.core.errors import InputError
 from vestige.datamodules import MNIST, Digits, InMemory, Loader, Pass, Records
-from vestige.datamodules.panels import panel_of
-from vestige.store.errors import InputError
+from vestige.datamodules.eval_sets import eval_set_of
 
 CPU = torch.device("cpu")
 
@@ -25,7 +25,7 @@ def test_splits_are_disjoint_stratified_and_independent_of_row_order(seed, test,
         assert set(records.ids[getattr(a.rows, name)]) == set(permuted.ids[getattr(b.rows, name)])
     expected = np.bincount(records.y) * test
     assert np.bincount(records.y[a.rows.test]) == pytest.approx(expected, abs=1.5)
-    ids = [data.records.ids[panel_of(data, "audit").rows].tolist() for data in (a, b)]
+    ids = [data.records.ids[eval_set_of(data, "audit").rows].tolist() for data in (a, b)]
     assert ids[0] == ids[1]
 
 
@@ -39,9 +39,9 @@ def test_seeds_change_splits_and_requests():
 @pytest.mark.parametrize("request_", [{"classes": [3, "5"]}, {"fraction": 0.2}])
 def test_rows_that_choose_never_judge(request_):
     data = Digits().forgetting(**request_)
-    monitor, audit = panel_of(data, "monitor"), panel_of(data, "audit")
+    monitor, audit = eval_set_of(data, "monitor"), eval_set_of(data, "audit")
     assert not np.isin(monitor.rows, audit.rows).any()
-    forgotten = np.concatenate([panel.rows[panel.forget] for panel in (monitor, audit)])
+    forgotten = np.concatenate([eval_set.rows[eval_set.forget] for eval_set in (monitor, audit)])
     assert np.array_equal(np.sort(forgotten), data.rows.forget)
     assert len(monitor.forget) == round(0.3 * len(forgotten))
     assert not np.isin(audit.labels[audit.test], data.rows.classes).any()

@@ -7,11 +7,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from vestige.datamodules import Digits
+from vestige.evaluation.references import train_all
 from vestige.lightning_modules import Classifier, GradientUnlearner
 from vestige.networks.stacking import stack
-from vestige.recipes import BuiltInRecipe
-from vestige.workflows import trainers
-from vestige.workflows.references import train_all
+from vestige.recipes import BuiltInRecipe, trainers
 
 DATA = Digits(train_rows=401)
 CPU = {"accelerator": "cpu"}

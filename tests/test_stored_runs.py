@@ -10,8 +10,8 @@ import pytest
 import torch
 from helpers import ROOT, contents, manifest, report, vestige
 
-from vestige.workflows.lineage import Trained
-from vestige.workflows.preflight import accuracy_on
+from vestige.evaluation.preflight import accuracy_on
+from vestige.recipes.trained import Trained
 
 
 @pytest.fixture

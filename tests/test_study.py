@@ -10,8 +10,8 @@ from test_datasets import FILES
 
 from vestige import configs
 from vestige.auditing.metrics import Diagnostics
+from vestige.evaluation.grid import Grid, merged
 from vestige.store import cache
-from vestige.workflows.grid import Grid, merged
 from vestige.workflows.study import plan, study
 
 STUDY = {

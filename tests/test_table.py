@@ -16,10 +16,10 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from vestige.core.errors import InputError
 from vestige.datamodules import Table
-from vestige.datamodules.cells import Column
-from vestige.datamodules.sheets import parse_sheet
-from vestige.store.errors import InputError
+from vestige.datamodules.readers.cells import Column
+from vestige.datamodules.readers.sheets import parse_sheet
 
 ROWS = customers()
 COLUMNS = {"label": "churned", "id": "row_id", "group": "customer_id"}

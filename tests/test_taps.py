@@ -2,13 +2,13 @@ import pytest
 import torch
 from torch import nn
 
+from vestige.core.errors import InputError
 from vestige.datamodules import Digits
+from vestige.evaluation.auditor import Auditor
 from vestige.lightning_modules import Fisher
 from vestige.networks import MLP, SmallCNN, find_taps
 from vestige.networks.taps import find_head
 from vestige.recipes import BuiltInRecipe
-from vestige.store.errors import InputError
-from vestige.workflows.examination import Examination
 
 
 class Awkward(nn.Module):
@@ -102,6 +102,6 @@ def test_the_head_is_the_layer_that_gives_the_logits_and_probabilities_are_undon
     if headless:
         with pytest.raises(InputError, match="outputs of one nn"):
             Fisher(network).accept(request)
-    controls = Examination(request, network, [network] * 3).controls
+    controls = Auditor(request, network, [network] * 3).controls
     assert len(controls) == (1 if headless else 3)
     assert headless or (controls["masked logit"].logits.argmin(1) == 3).all()

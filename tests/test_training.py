@@ -11,10 +11,10 @@ from torch import nn
 
 from vestige.commands.train import Train
 from vestige.datamodules import Digits
+from vestige.evaluation.references import train_all
 from vestige.lightning_modules import SCRUB, Classifier, FineTune, Regrow
-from vestige.workflows import trainers
-from vestige.workflows.lineage import Trained
-from vestige.workflows.references import train_all
+from vestige.recipes import trainers
+from vestige.recipes.trained import Trained
 
 DATA = Digits(train_rows=64)
 REQUEST = DATA.forgetting(classes=[8])
@@ -152,7 +152,7 @@ def test_regrows_step_follows_loss_scaling_and_clipping():
     assert same(state(regrown(network, plugins=[Scaled(2.0**10)]).network), plain, 1e-4)
     overflowing = regrown(network, plugins=[Scaled(float("inf"))])
     assert not overflowing.diverged
-    assert overflowing.kept["steps"] == 0
+    assert overflowing.resume_state["steps"] == 0
 
     class Sizes(Callback):
         def on_train_batch_end(self, trainer, module, *_):

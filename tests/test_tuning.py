@@ -3,8 +3,8 @@ import pytest
 from helpers import history, manifest, same, vestige, weights
 
 from vestige.datamodules import DataModule
-from vestige.datamodules.panels import panel_of
-from vestige.workflows.lineage import Trained
+from vestige.datamodules.eval_sets import eval_set_of
+from vestige.recipes.trained import Trained
 
 REQUEST = "--forget.classes [8] --references 1"
 
@@ -13,7 +13,7 @@ def test_tuning_finds_a_rate_and_an_epoch_without_seeing_audit_rows(
     original, tmp_path, monkeypatch
 ):
     data = Trained.open(original).data.forgetting(classes=[8])
-    panel, scored, in_order = panel_of(data, "monitor"), set(), DataModule.in_order
+    eval_set, scored, in_order = eval_set_of(data, "monitor"), set(), DataModule.in_order
 
     def spy(self, rows, *args):
         scored.update(rows.tolist())
@@ -25,7 +25,7 @@ def test_tuning_finds_a_rate_and_an_epoch_without_seeing_audit_rows(
         vestige("unlearn --original", original, options, "--tune --trials 10 --out", tmp_path / "a")
         == 0
     )
-    assert scored == set(panel.rows.tolist())
+    assert scored == set(eval_set.rows.tolist())
 
     tuning, rows = manifest(tmp_path / "a")["tuning"], history(tmp_path / "a")
     assert rows[-1]["epoch"] == tuning["options"]["stop_after"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from vestige.auditing import evidence
 from vestige.auditing.comparison import Comparison, holm
 from vestige.auditing.regime import mirage_reading
-from vestige.auditing.verdict import Findings, Standard, decide
+from vestige.auditing.verdict import Findings, PassCriteria, decide
 
 RETRAINS = [0.50, 0.51, 0.49, 0.52, 0.48]
 TEST = evidence.Test("t", "the test", None, "the test")
@@ -18,7 +18,7 @@ def findings(value, retrains=RETRAINS, noise=1e-4):
 
 
 def verdict(value, original=0.9, accuracy=0.8, references=5, **options):
-    standard = Standard.of([TEST], {"original": findings(original, **options)}, references, 0.8)
+    standard = PassCriteria.of([TEST], {"original": findings(original, **options)}, references, 0.8)
     name, reasons = decide(findings(value, **options), accuracy, standard)
     return name, " ".join(reasons)
 

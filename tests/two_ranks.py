@@ -8,9 +8,9 @@ import torch
 from helpers import METHODS, NETWORKS, REQUESTS, fit, state, vestige
 
 from vestige.callbacks import History, MembershipAudit, RepresentationAudit, StopWhenForgotten
-from vestige.callbacks.observe import observe
 from vestige.datamodules import Digits
-from vestige.datamodules.panels import panel_of
+from vestige.datamodules.eval_sets import eval_set_of
+from vestige.evaluation.observe import observe
 from vestige.lightning_modules import Classifier, NegGrad
 
 out, original, ranks = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
@@ -43,17 +43,17 @@ results["history"] = log.rows
 method = fit(
     NegGrad(start("mlp"), lr=0.002, seed=0), data.forgetting(classes=[8]), stopper, **options
 )
-results["stop"] = [method.kept["epochs"], stopper.epoch]
+results["stop"] = [method.resume_state["epochs"], stopper.epoch]
 results["weights/stopped"] = state(method.network)
 
 for count in (1, 7):
     request = data.forgetting(fraction=count / 301)
     method = fit(NegGrad(start("mlp"), epochs=1, seed=0), request, History(), **options)
     results[f"weights/{count} rows"] = state(method.network)
-    seen, panels = [], [panel_of(request, part) for part in ("monitor", "audit")]
+    seen, sets = [], [eval_set_of(request, part) for part in ("monitor", "audit")]
     method.network.register_forward_pre_hook(lambda _, x, seen=seen: seen.append(len(x[0])))
-    logits = [observe(method.network, request, p, None, ranks=ranks).logits for p in panels]
-    forgotten = [torch.tensor(z[p.forget]) for z, p in zip(logits, panels, strict=True)]
+    logits = [observe(method.network, request, p, None, ranks=ranks).logits for p in sets]
+    forgotten = [torch.tensor(z[p.forget]) for z, p in zip(logits, sets, strict=True)]
     results[f"scored/{count}"] = torch.cat(forgotten), sum(seen)
 
 if ranks > 1:

@@ -2,7 +2,7 @@
 
 from .adopt import adopt
 from .audit import audit
-from .own import judge, retrain_references
+from .judge import judge, retrain_references
 from .train import train
 from .unlearn import unlearn
 

@@ -7,21 +7,20 @@ from typing import Any
 
 from torch import nn
 
+from ..core.errors import InputError
+from ..core.settings import Spec
 from ..datamodules import DataModule
+from ..evaluation import preflight
 from ..lightning_modules import Classifier
 from ..networks import find_taps, preprocessing_of
-from ..networks.notes import note
 from ..networks.taps import find_head
 from ..recipes import BuiltInRecipe
-from ..store.errors import InputError
-from ..store.files import read_json, snapshot
+from ..recipes.trained import describe
+from ..recipes.trainers import device_for, split_options
+from ..store.files import snapshot
 from ..store.hashing import weights_digest
-from ..store.run import PREPROCESSING, Run
-from ..store.settings import Spec
+from ..store.run import Run
 from ..store.weights import file_and_key, misfits, read_checkpoint, weights_for
-from . import preflight
-from .lineage import describe
-from .trainers import device_for, split_options
 
 
 def adopt(
@@ -92,26 +91,3 @@ def adopt(
             test_accuracy=preflight.accuracy_on(adopted, data, data.rows.test),
         )
     return run
-
-
-def read_candidate(
-    path: Path, recipe: BuiltInRecipe, data: DataModule, original: nn.Module
-) -> nn.Module:
-    """Someone else's weights, with the `preprocessing.json` beside them, or else the original's."""
-    data, file = data.for_network(original), path.with_name(PREPROCESSING)
-    if brought := bool(data.preprocessing) and file.exists():
-        try:
-            data = data.with_preprocessing(data.load_preprocessing(read_json(file)))
-            data.inputs(data.rows.retain[:2])
-        except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
-            raise InputError(
-                f"{file} is not a preprocessing file for this data ({error!r}). Give it the form "
-                "of the original run's, or move it away from the weights."
-            ) from error
-    network = recipe.new_network(data, 0)
-    state = weights_for(network, path)
-    if problems := misfits(state, network.state_dict()):
-        raise InputError(f"{path} does not fit the original's network. {' '.join(problems)}")
-    network.load_state_dict(state)
-    note(network, borrowed_preprocessing=(bool(data.preprocessing) and not brought) or None)
-    return network

@@ -10,26 +10,26 @@ from ..auditing import Outputs
 from ..auditing.evidence import record_test
 from ..auditing.membership import attack_metrics
 from ..auditing.metrics import Diagnostics
-from ..auditing.verdict import MARGIN
+from ..auditing.verdict import TOLERANCE
 from ..datamodules import Request
+from ..evaluation import references as extra
+from ..evaluation import ulira as u_lira
+from ..evaluation.auditor import Auditor, check_margin
+from ..evaluation.case import Candidate, Case, case_of_runs
+from ..evaluation.copies import remaining_copies
+from ..evaluation.exposure import exposure_changes
+from ..evaluation.judging import earlier_auditors, recipe_doubt, verdict_on
+from ..evaluation.per_record import person_rows, record_rows
+from ..evaluation.start import Start, start_of
 from ..networks import preprocessing_of
 from ..recipes import BuiltInRecipe
 from ..recipes.options import learning_options
+from ..recipes.trained import describe
+from ..recipes.trainers import device_for, exclusive, placed, placement
 from ..store.code import code_digest
 from ..store.files import read_json, snapshot, write_json, write_tensors
 from ..store.run import PREPROCESSING, REPORT_FORMAT, Run
 from ..store.tables import read_metrics, write_csv
-from . import references as extra
-from . import ulira as u_lira
-from .candidates import Candidate, Case, case_of_runs
-from .copies import remaining_copies
-from .examination import Examination, check_margin
-from .exposure import exposure_changes
-from .judging import earlier_examinations, recipe_doubt, verdict_on
-from .lineage import describe
-from .per_record import person_rows, record_rows
-from .start import Start, start_of
-from .trainers import device_for, exclusive, placed, placement
 
 # Raise this when the checks change, so that an old report is never served as a new one.
 CHECKS = 2
@@ -40,7 +40,7 @@ def audit(
     out: Path | str,
     *,
     references: int = 6,
-    margin: float = MARGIN,
+    margin: float = TOLERANCE,
     ulira: int = 0,
     attest: str | None = None,
     html: bool = True,
@@ -69,7 +69,7 @@ def audit(
     known = [CHECKS, asdict(recipe), code_digest(recipe.modules(), libraries=False)]
     folder = Run.claim(
         out,
-        identity=[config, known, models, describe(dataset), [run is None for run in case.befores]],
+        identity=[config, known, models, describe(dataset), [run is None for run in case.parents]],
         config=case.config() | config,
         command="audit",
     )
@@ -83,29 +83,29 @@ def audit(
             # The other ranks were only there to train their share.
             return {}
         networks = [retrain.network for retrain in retrains]
-        exam = Examination(dataset, original, networks, shadows, device, diagnostics, margin)
-        exam = replace(exam, layers=recipe.layers, head=recipe.head, cached=True)
-        outputs = {c.name: exam.observe(c.network) for c in case.candidates}
+        auditor = Auditor(dataset, original, networks, shadows, device, diagnostics, margin)
+        auditor = replace(auditor, layers=recipe.layers, head=recipe.head, cached=True)
+        outputs = {c.name: auditor.observe(c.network) for c in case.candidates}
         trained = original or case.candidates[0].network
         start = start_of(recipe, dataset, trained, device, attest)
-        exam.doubt(start.doubt, _adopted_recipe_doubt(case, exam))
+        auditor.doubt(start.doubt, _adopted_recipe_doubt(case, auditor))
         originals = [case.network_before(k) for k in range(len(case.requests) - 1)]
-        earlier = earlier_examinations(exam, originals)
+        earlier = earlier_auditors(auditor, originals)
         if ulira:
             seconds = sum(c.about["cost"]["seconds"] for c in case.candidates)
             u_lira.announce(ulira, len(outputs), mean(r.seconds for r in retrains), seconds)
         entries = [
-            _judge(c, outputs[c.name], exam, earlier, recipe, ulira, trainer)
+            _judge(c, outputs[c.name], auditor, earlier, recipe, ulira, trainer)
             for c in case.candidates
         ]
-        report = _report(case, exam, earlier, entries, retrains, start, folder)
-        tables = _tables(case, exam, outputs)
+        report = _report(case, auditor, earlier, entries, retrains, start, folder)
+        tables = _tables(case, auditor, outputs)
         if "riskiest" in case.requests[-1] and original and networks:
             later = {c.name: c.network for c in case.candidates} | {"retrain": networks[0]}
             changes = exposure_changes(recipe, dataset, original, later, trainer)
             report["exposure"], tables["newly_exposed"] = changes
 
-        if retrains and not exam.doubts:
+        if retrains and not auditor.doubts:
             write_tensors(folder.path / "retrained.pt", snapshot(networks[0].state_dict()))
             if fitted := preprocessing_of(networks[0]):
                 write_json(folder.path / PREPROCESSING, fitted)
@@ -116,38 +116,38 @@ def audit(
                 write_csv(folder.path / f"{name}.csv", rows)
         write_json(folder.path / "report.json", report)
         if html:
-            _write_page(folder.path, report, tables, case, exam, outputs)
+            _write_page(folder.path, report, tables, case, auditor, outputs)
         folder.update(status="done")
     return report
 
 
-def _adopted_recipe_doubt(case: Case, exam: Examination) -> str | None:
+def _adopted_recipe_doubt(case: Case, auditor: Auditor) -> str | None:
     """The options given to `adopt` are only a claim. The oldest model that is left tests it."""
-    left = [k for k, run in enumerate(case.befores) if run]
+    left = [k for k, run in enumerate(case.parents) if run]
     if not left:
         return None
-    oldest, network = case.befores[left[0]], case.network_before(left[0])
+    oldest, network = case.parents[left[0]], case.network_before(left[0])
     assert oldest is not None
     assert network is not None
     if [*oldest.manifest["lineage"], oldest.manifest][0]["command"] != "adopt":
         return None
     remedy = "Adopt the model again with its true --model options."
-    return recipe_doubt(exam, network, case.data.rows.history()[left[0]], remedy)
+    return recipe_doubt(auditor, network, case.data.rows.history()[left[0]], remedy)
 
 
 def _report(
     case: Case,
-    exam: Examination,
-    earlier: list[Examination],
+    auditor: Auditor,
+    earlier: list[Auditor],
     entries: list[dict[str, Any]],
     retrains: list[extra.Reference],
     start: Start,
     folder: Run,
 ) -> dict[str, Any]:
-    before, history = case.befores[-1], case.data.rows.history()[1:]
+    before, history = case.parents[-1], case.data.rows.history()[1:]
     asked = [
         _request(Request(**request).summary(case.data.records, rows), then)
-        for request, rows, then in zip(case.requests, history, [*earlier, exam], strict=True)
+        for request, rows, then in zip(case.requests, history, [*earlier, auditor], strict=True)
     ]
     rechecked = [
         [{"name": entry["name"], **found} for found in entry.pop("earlier")] for entry in entries
@@ -155,23 +155,23 @@ def _report(
     return {
         "format": REPORT_FORMAT,
         "request": asked[-1],
-        "doubts": list(exam.doubts),
+        "doubts": list(auditor.doubts),
         "start": start.basis,
-        "margin": exam.margin,
+        "margin": auditor.margin,
         "candidates": entries,
         "controls": [
-            {"name": name, **exam.judge(control), **exam.describe(control)}
-            for name, control in exam.controls.items()
+            {"name": name, **auditor.judge(control), **auditor.describe(control)}
+            for name, control in auditor.controls.items()
         ],
         "retrains": [
             {"name": f"retrain-{k}", "seed": r.seed, "metrics": dict(m), "absent": m.absent}
-            for k, (r, m) in enumerate(zip(retrains, exam.retrain_metrics, strict=True), 1)
+            for k, (r, m) in enumerate(zip(retrains, auditor.retrain_metrics, strict=True), 1)
         ],
         "earlier": [
             {"request": request, "candidates": list(verdicts)}
             for request, *verdicts in zip(asked[:-1], *rechecked, strict=True)
         ],
-        "twins": case.data.twins(),
+        "twins": case.data.duplicates(),
         "remaining_copies": remaining_copies(case, str(folder.path)),
         "provenance": {
             **{key: folder.manifest[key] for key in ("started", "versions")},
@@ -184,13 +184,15 @@ def _report(
 
 
 def _tables(
-    case: Case, exam: Examination, outputs: dict[str, Outputs]
+    case: Case, auditor: Auditor, outputs: dict[str, Outputs]
 ) -> dict[str, list[dict[str, Any]]]:
-    if exam.panel.classes:
+    if auditor.eval_set.classes:
         return {}
-    models = {"original": (exam.original, exam.controls["original"])} if exam.original else {}
+    models = (
+        {"original": (auditor.original, auditor.controls["original"])} if auditor.original else {}
+    )
     records = record_rows(
-        exam, models | {c.name: (c.network, outputs[c.name]) for c in case.candidates}
+        auditor, models | {c.name: (c.network, outputs[c.name]) for c in case.candidates}
     )
     return {"records": records, "people": person_rows(records)}
 
@@ -198,13 +200,13 @@ def _tables(
 def _judge(
     candidate: Candidate,
     outputs: Outputs,
-    exam: Examination,
-    earlier: list[Examination],
+    auditor: Auditor,
+    earlier: list[Auditor],
     recipe: BuiltInRecipe,
     ulira: int,
     trainer: dict[str, Any],
 ) -> dict[str, Any]:
-    entry = {"name": candidate.name, **candidate.about, **exam.describe(outputs)}
+    entry = {"name": candidate.name, **candidate.about, **auditor.describe(outputs)}
     tests = []
     if ulira:
         method = candidate.about["method"]
@@ -212,20 +214,23 @@ def _judge(
             method = method | {"init_args": method["init_args"] | {"stop_after": entry["epoch"]}}
         assert candidate.run is not None
         options = learning_options(candidate.run.manifest["trainer"]) | placed(trainer)
-        scores = u_lira.fit_ulira(exam, recipe, method, ulira, options)
+        scores = u_lira.fit_ulira(auditor, recipe, method, ulira, options)
         # Each method has an attack of its own, which the retrains must face too.
         attack = f"ulira-{candidate.name}"
-        for model in (outputs, *exam.retrains):
+        for model in (outputs, *auditor.retrains):
             model.memo[attack] = scores(model)
-        tests = [record_test(exam.panel, attack, "the U-LiRA attack", bounded=False)]
-        found = attack_metrics(exam.panel, outputs, (), [attack])
+        tests = [record_test(auditor.eval_set, attack, "the U-LiRA attack", bounded=False)]
+        found = attack_metrics(auditor.eval_set, outputs, (), [attack])
         entry["metrics"] |= {name.replace(attack, "ulira"): value for name, value in found.items()}
-    return entry | verdict_on(candidate.network, outputs, exam, earlier, tests)
+    return entry | verdict_on(candidate.network, outputs, auditor, earlier, tests)
 
 
-def _request(summary: dict[str, Any], exam: Examination) -> dict[str, Any]:
-    audited = len(exam.panel.forget) - exam.unaudited
-    return summary | {"audited_rows": audited, "held_out_rows": len(exam.panel.unseen_like_forget)}
+def _request(summary: dict[str, Any], auditor: Auditor) -> dict[str, Any]:
+    audited = len(auditor.eval_set.forget) - auditor.unaudited
+    return summary | {
+        "audited_rows": audited,
+        "held_out_rows": len(auditor.eval_set.unseen_like_forget),
+    }
 
 
 def _write_page(
@@ -233,7 +238,7 @@ def _write_page(
     report: dict[str, Any],
     tables: dict[str, list[dict[str, Any]]],
     case: Case,
-    exam: Examination,
+    auditor: Auditor,
     outputs: dict[str, Outputs],
 ) -> None:
     from ..reporting.figures import Material, draw_all
@@ -242,9 +247,9 @@ def _write_page(
     runs = {c.name: c.run for c in case.candidates if c.run}
     material = Material(
         report,
-        exam.panel,
-        {name: o for name, o in exam.controls.items() if name == "original"} | outputs,
-        exam.retrains,
+        auditor.eval_set,
+        {name: o for name, o in auditor.controls.items() if name == "original"} | outputs,
+        auditor.retrains,
         {name: read_metrics(run.path / "metrics.csv") for name, run in runs.items()},
         next((run.manifest["retrain_levels"] for run in runs.values()), {}),
     )

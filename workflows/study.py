@@ -11,19 +11,19 @@ from typing import Any
 from filelock import FileLock
 
 from ..auditing.metrics import Diagnostics
-from ..callbacks.shadows import SHADOWS
+from ..core.errors import InputError, RunError
+from ..core.settings import class_path, import_class, instantiate, plain
 from ..datamodules import DataModule
+from ..evaluation.grid import Grid, Source, merged, method_of
+from ..evaluation.shadows import SHADOWS
 from ..lightning_modules import Retrain, Unlearner
 from ..lightning_modules.classifier import UNLIMITED
-from ..store.errors import InputError, RunError
+from ..recipes.trained import Trained
+from ..recipes.trainers import placement
 from ..store.files import read_json, write_json
 from ..store.run import LOCK, Run
-from ..store.settings import class_path, import_class, instantiate, plain
 from .audit import audit
-from .grid import Grid, Source, merged, method_of
-from .lineage import Trained
 from .train import train
-from .trainers import placement
 from .unlearn import unlearn
 
 OUTCOME = "outcome.json"

@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from ..callbacks import History, LogUpdates, StopAtGap
+from ..callbacks.tuning import check_trials, tune_recipe
+from ..core.settings import Spec
 from ..datamodules import DataModule, Request
+from ..evaluation.preflight import accuracy_on
 from ..lightning_modules import Classifier
 from ..networks import preprocessing_of
 from ..recipes import BuiltInRecipe
+from ..recipes.trained import describe
+from ..recipes.trainers import device_for, exclusive, fit, run_trainer, split_options
 from ..store.files import snapshot, write_tensors
 from ..store.run import Run
-from ..store.settings import Spec
-from .lineage import describe
-from .preflight import accuracy_on
-from .trainers import device_for, exclusive, fit, run_trainer, split_options
-from .tuning import check_trials, tune_recipe
 
 
 def train(
@@ -68,7 +68,7 @@ def train(
         lightning = run_trainer(trainer, run, "Training", [history, *stoppers, *loggers])
         fit(lightning, module, data, run)
         if lightning.is_global_zero:
-            epochs = module.kept["epochs"]
+            epochs = module.resume_state["epochs"]
             if epochs < module.total_epochs and lightning.global_step != lightning.max_steps:
                 # References must train for as long as the original did.
                 recipe = replace(recipe, model={**recipe.model, "stop_after": epochs})
@@ -82,7 +82,7 @@ def train(
                 epoch=epochs,
                 tuning=tuning,
                 stop_reason=stoppers[0].reason if stoppers else None,
-                cost={"seconds": module.kept["seconds"]},
+                cost={"seconds": module.resume_state["seconds"]},
                 test_accuracy=accuracy_on(module.network.to(device), data, data.rows.test),
             )
     return run

@@ -9,22 +9,22 @@ import yaml
 
 from ..auditing.metrics import Diagnostics
 from ..callbacks import EpochAudit, History, MembershipAudit, RepresentationAudit, StopWhenForgotten
-from ..callbacks.recording import keep_only_delivered
+from ..callbacks.tuning import check_trials, tune_method
+from ..core.errors import InputError
+from ..core.settings import Spec, import_class
 from ..datamodules import DataModule, Request
+from ..evaluation import references as extra
+from ..evaluation.exposure import riskiest, write_rankings
+from ..evaluation.start import start_of
 from ..lightning_modules import OneShotUnlearner, Unlearner
-from ..lightning_modules.retrain import CHOOSES_NOTHING
+from ..lightning_modules.methods.retrain import CHOOSES_NOTHING
 from ..networks import preprocessing_of
 from ..recipes.options import learning_options
-from ..store.errors import InputError
+from ..recipes.resuming import keep_only_delivered
+from ..recipes.trained import Trained, describe, lineage_after
+from ..recipes.trainers import device_for, exclusive, fit, run_trainer, split_options
 from ..store.files import snapshot, write_text
 from ..store.run import Run
-from ..store.settings import Spec, import_class
-from . import references as extra
-from .exposure import riskiest, write_rankings
-from .lineage import Trained, describe, lineage_after
-from .start import start_of
-from .trainers import device_for, exclusive, fit, run_trainer, split_options
-from .tuning import check_trials, tune_method
 
 
 def unlearn(
@@ -144,11 +144,11 @@ def unlearn(
                 **_ending(method, stopper),
                 method=method.spec(),
                 tuning=tuning,
-                twins=data.twins(),
+                twins=data.duplicates(),
                 changed=outcome.changed,
                 exact=outcome.exact,
                 doubts=[doubt] if doubt else [],
-                cost=_cost(method.kept["seconds"], retrains, parent, data),
+                cost=_cost(method.resume_state["seconds"], retrains, parent, data),
                 reference_seeds=[retrain.seed for retrain in retrains],
                 retrain_levels=history.levels,
                 absent=history.absent,
@@ -172,11 +172,14 @@ def build_method(
 def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, Any]:
     """Which epoch's weights are delivered, and why."""
     stopped = stopper is not None and method.total_epochs > 0
-    epoch = stopper.epoch if stopper and stopped else method.kept["epochs"]
+    epoch = stopper.epoch if stopper and stopped else method.resume_state["epochs"]
     if failure := method.outcome().failure:
         reason = failure
-    elif "rewound_to" in method.kept:
-        epoch, reason = method.kept["rewound_to"], "The method ran to its end, and then rewound."
+    elif "rewound_to" in method.resume_state:
+        epoch, reason = (
+            method.resume_state["rewound_to"],
+            "The method ran to its end, and then rewound.",
+        )
     else:
         reason = stopper.reason if stopper and stopped else "The method ran to its end."
     return {"epoch": epoch, "stop_reason": reason}

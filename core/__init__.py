@@ -1,0 +1,1 @@
+"""Errors, settings and the task: what every other folder builds on."""

@@ -1,0 +1,154 @@
+"""What the text in a table's column means: numbers, dates or categories. It never guesses."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ...core.errors import InputError
+from .sheets import Sheet
+
+MISSING = {"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"}
+NUMBER = (
+    r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)(?:{mark}\d*)?|{mark}\d+)(?:e[+-]?\d+)?"
+)
+NUMBERS = {
+    ".": re.compile(NUMBER.format(group=",", mark=r"\.")),
+    ",": re.compile(NUMBER.format(group=".", mark=",")),
+}
+DATE = re.compile(
+    r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- ][a-z]{3,9}[- ,]+\d{2,4}"
+    r"|[a-z]{3,9} \d{1,2},? \d{4})"
+    r"([ t]\d{1,2}:\d\d.*)?"
+)
+DAYS = [
+    *(
+        f"{a}{s}{b}{s}{y}"
+        for a, b in (("%d", "%m"), ("%m", "%d"))
+        for s in "/.-"
+        for y in ("%Y", "%y")
+    ),
+    *(
+        "%Y/%m/%d",
+        "%Y.%m.%d",
+        "%d %b %Y",
+        "%d %B %Y",
+        "%d-%b-%Y",
+        "%d-%b-%y",
+        "%b %d, %Y",
+        "%B %d, %Y",
+    ),
+]
+TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of one file: its distinct texts, and each row's index into them."""
+
+    sheet: Sheet
+    name: str
+    texts: list[str]
+    codes: np.ndarray
+
+    @cached_property
+    def bare(self) -> list[str]:
+        """Lower case, without a currency or per cent sign, and empty if missing."""
+        texts = (unicodedata.normalize("NFKC", t).casefold().replace("−", "-") for t in self.texts)
+        return ["" if text in MISSING else text.strip("$€£¥% ") or text for text in texts]
+
+    @cached_property
+    def valid(self) -> dict[str, np.ndarray]:
+        """Which texts are numbers, for each decimal mark."""
+        return {
+            m: np.array([bool(rx.fullmatch(t)) for t in self.bare]) for m, rx in NUMBERS.items()
+        }
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        return np.array([bool(text) for text in self.bare])
+
+    @cached_property
+    def kind(self) -> str:
+        """What most of the filled rows hold: number, date or category; or empty."""
+        rows = self.filled[self.codes].sum()
+        if rows == 0:
+            return "empty"
+        if (self.valid["."] | self.valid[","])[self.codes].sum() >= rows / 2:
+            return "number"
+        dates = np.array([bool(DATE.fullmatch(text)) for text in self.bare])
+        return "date" if dates[self.codes].sum() >= rows / 2 else "category"
+
+    def refuse(self, bad: np.ndarray, problem: str) -> InputError:
+        """An error about the first row whose text is marked in `bad`."""
+        row = int(np.argmax(bad[self.codes]))
+        text = self.texts[self.codes[row]][:40]
+        return InputError(f"{self.sheet.where(row)}, column {self.name!r}: {text!r} {problem}")
+
+    def values(self, mark: str) -> np.ndarray:
+        """Each distinct text as a number; NaN where it is none."""
+        digits = str.maketrans({mark: ".", ".,".replace(mark, ""): None, " ": None, "'": None})
+        pairs = zip(self.bare, self.valid[mark], strict=True)
+        return np.array([float(text.translate(digits)) if ok else np.nan for text, ok in pairs])
+
+    def numbers(self, mark: str) -> np.ndarray:
+        values = self.values(mark)
+        if (bad := self.filled & ~(np.abs(values) < 1e30)).any():
+            raise self.refuse(
+                bad,
+                f"is not a finite number with the decimal mark {mark!r}, as the other rows are. "
+                "Correct it, or list the column in --data.categorical.",
+            )
+        return values[self.codes]
+
+    def days(self, form: str | None) -> np.ndarray:
+        """Days since 1970, by the one format that fits every row."""
+        texts = pd.Series(
+            [t if ok else None for t, ok in zip(self.texts, self.filled, strict=True)]
+        )
+
+        def parse(some: pd.Series, form: str) -> np.ndarray:
+            stamps = pd.to_datetime(some, format=form, errors="coerce", utc=True)
+            return ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)
+
+        forms = ["ISO8601", *([form] if form else (day + time for day in DAYS for time in TIMES))]
+        first = texts.dropna()[:1]
+        readings = {f: parse(texts, f) for f in forms if np.isfinite(parse(first, f)).all()}
+        gaps = {f: self.filled & np.isnan(days) for f, days in readings.items()}
+        whole = [f for f in readings if not gaps[f].any()]
+        if not whole:
+            bad = min(gaps.values(), key=np.sum, default=self.filled)
+            raise self.refuse(
+                bad, "is no date, or unlike the others. Correct it, or set --data.date_format."
+            )
+        for other in whole[1:]:
+            if (differ := self.filled & (readings[other] != readings[whole[0]])).any():
+                raise self.refuse(
+                    differ, f"could be {whole[0]} or {other}. Say which with --data.date_format."
+                )
+        return readings[whole[0]][self.codes]
+
+
+def decimal_mark(columns: Sequence[Column], separator: str) -> str:
+    """The mark that a file's numbers use. `1.234` alone does not say."""
+    numeric = [column for column in columns if column.kind == "number"]
+    votes = {
+        mark: sum((c.valid[mark] & ~c.valid[other])[c.codes].sum() for c in numeric)
+        for mark, other in (".,", ",.")
+    }
+    if any(votes.values()):
+        return max(votes, key=lambda mark: votes[mark])
+    for column in numeric:
+        # A file that separates fields with commas does not mark thousands with points.
+        marks = "," if separator in (",", "") else ".,"
+        unclear = np.array([any(mark in text for mark in marks) for text in column.bare])
+        if (unclear := unclear & column.valid["."]).any():
+            raise column.refuse(
+                unclear,
+                "could hold decimals or thousands. Give the decimal mark with --data.decimal.",
+            )
+    return "."

@@ -1,0 +1,158 @@
+"""Read the ids or people of a request from a text or CSV file, as people save them."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from ...core.errors import InputError, listing
+from ..records import Records
+from .layout import id_as_typed
+from .sheets import SEPARATORS, column_key, read_sheet, split_line, tidy
+from .spellings import other_spellings
+
+OTHER_WAY = {"ids": "groups", "groups": "ids"}
+# Any export may have a column of this name, and mean something of its own by it.
+GENERIC = {"id", "ids", "group", "groups", "person", "key", "number", "no", "index", "#"}
+
+
+def names_in(
+    source: Path | list[str], way: str, column: str | None, exact: bool, records: Records
+) -> list[str]:
+    """The `ids` or `groups` that a file or a list names. Each must be in the data.
+
+    Unless `exact`, the data may hold no other spelling of any of them.
+    """
+    values = getattr(records, way)
+    if values is None:
+        raise InputError("This data names no people. Give it --data.group, or use --forget.ids.")
+    known = set(values.tolist())
+    found, headed = (
+        _read(source, way, column, records, known) if isinstance(source, Path) else (source, True)
+    )
+    names = sorted({_as_known(name, known) for name in found})
+    # Records each have an id of their own, so there `007` and `7` are two.
+    alike = {} if exact else other_spellings(names, known, keep_zeros=way == "ids")
+    if unmatched := [name for name in names if name not in known]:
+        near = [other for name in unmatched for other in alike.get(name, ())]
+        like = near or list(dict.fromkeys(values[:100].tolist()))[:2]
+        raise InputError(
+            f"{len(unmatched)} of the {way} to forget are not in the data: "
+            f"{listing(unmatched, 20)}. Correct or remove them. They are matched as text, and "
+            f"{'the data has' if near else 'look like'} {listing(like)}."
+        )
+    if way == "ids" and names and not headed and _could_be_people(names, records):
+        raise InputError(
+            f"Every id in {source} is also a person's, and would select other rows as such. For "
+            f"people, use --forget.groups. For records, make "
+            f"{column or _headers(way, records)[0]!r} the file's first line."
+        )
+    if alike:
+        pairs = "; ".join(f"{name!r} also as {listing(alike[name])}" for name in list(alike)[:10])
+        raise InputError(
+            f"The data spells {len(alike)} of the {way} to forget in other ways too, whose rows "
+            f"would stay: {pairs}. Add those spellings to the request. If they are someone "
+            "else's, add --forget.exact_spelling true."
+        )
+    return names
+
+
+def _as_known(name: str, known: Collection[str]) -> str:
+    return name if name in known else id_as_typed(name)
+
+
+def _headers(way: str, records: Records) -> list[str]:
+    one = way.removesuffix("s")
+    usual = [records.notes.get(one), one, way, "path" if way == "ids" else "person"]
+    return list(filter(None, usual))
+
+
+def _could_be_people(names: list[str], records: Records) -> bool:
+    if records.groups is None or not np.isin(names, records.groups).all():
+        return False
+    return not np.array_equal(np.isin(records.groups, names), np.isin(records.ids, names))
+
+
+def _read(
+    path: Path, way: str, column: str | None, records: Records, known: Collection[str]
+) -> tuple[list[str], bool]:
+    """One name per line, names on one line, or a column; and whether it had a header."""
+    headers = [column] if column else _headers(way, records)
+    # One column may be both the id and the group.
+    wrong = [h for h in _headers(OTHER_WAY[way], records)[:1] if h != _headers(way, records)[0]]
+
+    def refuse_other_way(cells: Iterable[str]) -> None:
+        if set(map(column_key, cells)) & set(map(column_key, wrong)):
+            raise InputError(f"{path} has the column {wrong[0]!r}. Use --forget.{OTHER_WAY[way]}.")
+
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Check the path.")
+    refuse_other_way(headers[:1])
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
+        return _of_table(path, headers[0], way, column is not None, records), True
+    try:
+        lines = [line for line in map(tidy, path.read_text("utf-8-sig").splitlines()) if line]
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    rows = [row for line in lines if (row := _cells(line, known))]
+    for header in (name for name in headers if name not in known):
+        at = next(
+            (k for k, row in enumerate(rows) if column_key(header) in map(column_key, row)), None
+        )
+        if at is not None:
+            if skipped := [row[0] for row in rows[:at] if row[0] in known]:
+                raise InputError(
+                    f"{path} lists {listing(skipped)} above its header. Move them down."
+                )
+            if len(rows[at]) > 1:
+                return _of_table(path, header, way, column is not None, records), True
+            # A bare "id" does not say whose.
+            return _one_column(path, rows[at + 1 :], header), header == headers[0]
+    refuse_other_way(cell for row in rows[:50] for cell in row if cell not in known)
+    if len(lines) == 1 and re.fullmatch(r"\d{1,3}(,\d{3})+", lines[0]):
+        raise InputError(f"{path}: {lines[0]} could be one number or several. Put one on a line.")
+    return _one_column(path, rows, headers[0]), False
+
+
+def _of_table(path: Path, header: str, way: str, chosen: bool, records: Records) -> list[str]:
+    """One column among others, which may be an export of tickets with numbers of their own."""
+    sheet = read_sheet(path, [header])
+    names = sheet.texts(header)
+    people = next((h for h in _headers("groups", records) if column_key(h) in sheet.columns), None)
+    if way == "ids" and records.groups is not None and people not in (None, header):
+        owners = dict(zip(records.ids.tolist(), records.groups.tolist(), strict=True))
+        for row, (name, person) in enumerate(zip(names, sheet.texts(people), strict=True)):
+            if owners.get(_as_known(name, owners)) != person:
+                raise InputError(
+                    f"{sheet.where(row)}: {header} {name!r} is no record of {people} {person!r}, "
+                    f"so it may be a ticket's number. Use --forget.groups to forget those people."
+                )
+    elif (
+        not chosen
+        and len(sheet.columns) > 1
+        and column_key(header) in GENERIC
+        and all(name.isdecimal() for name in names)
+    ):
+        raise InputError(
+            f"{path} has the columns {listing(sheet.columns)}, and the numbers under {header!r} "
+            f"may be tickets'. Say which column holds the {way} with --forget.column."
+        )
+    return names
+
+
+def _one_column(path: Path, rows: list[list[str]], header: str) -> list[str]:
+    if len(rows) > 1 and (wide := next((row for row in rows if len(row) > 1), None)):
+        raise InputError(
+            f"{path} has several columns, as in {listing(wide, 4)}, and none is named {header!r}. "
+            "Say which to read with --forget.column."
+        )
+    return [cell for row in rows for cell in row]
+
+
+def _cells(line: str, known: Collection[str]) -> list[str]:
+    # A name may itself hold a comma, or be quoted because it does.
+    if line in known:
+        return [line]
+    splits = [[tidy(cell) for cell in split_line(line, separator)] for separator in SEPARATORS]
+    return [cell for cell in max(splits, key=len) if cell]

@@ -1,0 +1,1 @@
+"""Where models meet rows: scores, references, controls, relearning and the auditor."""

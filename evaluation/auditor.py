@@ -1,0 +1,206 @@
+"""Score models on the audit rows of one request, and judge them against its retrains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..auditing import EvalSet, ForestAttack, Metrics, Outputs, Undefined
+from ..auditing.comparison import MIN_REFERENCES, NullDistribution
+from ..auditing.evidence import Test, recovery_metrics, tests_for
+from ..auditing.legacy import gap_metrics, legacy_metrics
+from ..auditing.membership import attack_metrics
+from ..auditing.metrics import (
+    Diagnostics,
+    accuracy_metrics,
+    forest_metrics,
+    leave_one_out,
+    mean_metrics,
+)
+from ..auditing.regime import mirage_reading
+from ..auditing.verdict import TOLERANCE, Findings, PassCriteria, decide, object_to, table_of
+from ..core.errors import InputError
+from ..datamodules import DataModule
+from ..datamodules.eval_sets import eval_set_of
+from ..networks import Taps, find_taps
+from ..networks.taps import find_head, moved
+from ..store import cache
+from ..store.hashing import digest
+from . import controls, relearning
+from .observe import observe
+from .shadows import Shadow, fit_forest, references_as_shadows
+
+# The most forgotten rows that may lack a held-out row of their class.
+MOST_UNAUDITED = 0.05
+
+
+def check_margin(margin: float) -> None:
+    if not 0 < margin <= 0.25:
+        raise InputError(f"--margin must lie above 0 and be at most 0.25, not {margin}.")
+
+
+@dataclass
+class Auditor:
+    """Everything is computed when first needed, and once.
+
+    Attributes:
+        data: The data, with the request under examination.
+        original: The model before that request, if it still exists.
+        cached: Keep outputs in the cache, for other audits.
+        doubts: Why the references may be no yardstick. With any, nothing is consistent.
+    """
+
+    data: DataModule
+    original: nn.Module | None
+    references: Sequence[nn.Module]
+    shadows: Sequence[Shadow] = ()
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    margin: float = TOLERANCE
+    layers: list[str] | None = None
+    head: str | None = None
+    cached: bool = False
+    doubts: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        check_margin(self.margin)
+
+    @cached_property
+    def eval_set(self) -> EvalSet:
+        return eval_set_of(self.data, "audit", self.diagnostics.against_retained)
+
+    @cached_property
+    def taps(self) -> Taps:
+        network = self._any_network
+        return find_taps(network, self.data.example_for(network), self.layers)
+
+    @cached_property
+    def retrains(self) -> list[Outputs]:
+        return [self.observe(network) for network in self.references]
+
+    @cached_property
+    def controls(self) -> dict[str, Outputs]:
+        """The original, and for a class request two fakes, if it ends in a linear head."""
+        if self.original is None:
+            return {}
+        networks = {"original": self.original}
+        head = find_head(self.original, self.data.example_for(self.original), self.head)
+        linear = head is not None and isinstance(self.original.get_submodule(head), nn.Linear)
+        if head and linear and self.eval_set.classes and self._calibrated:
+            networks["masked logit"] = controls.masked(self.original, head, self.eval_set.classes)
+            with moved([self.original], self.device):
+                networks["last-layer LEACE"] = controls.erased(self.original, head, self.data).cpu()
+        return {name: self.observe(network) for name, network in networks.items()}
+
+    @cached_property
+    def tests(self) -> list[Test]:
+        tests = tests_for(self.eval_set, list(self.taps.layers))
+        # With references, the calibrated attacks replace the plain one.
+        return [t for t in tests if not (self._calibrated and t.name == "loss/auc")]
+
+    @cached_property
+    def criteria(self) -> PassCriteria:
+        found = {name: self.findings(outputs) for name, outputs in self.controls.items()}
+        accuracies = [
+            accuracy_metrics(self.eval_set, r).get("accuracy/test") for r in self.retrains
+        ]
+        level = float(np.mean(accuracies)) if accuracies and None not in accuracies else None  # type: ignore[arg-type]
+        criteria = PassCriteria.of(self.tests, found, len(self.retrains), level, self.margin)
+        if len(self.eval_set.unseen) == 0:
+            criteria.obstacles[:] = [
+                "There are no held-out rows to compare with. Those of a request about people must "
+                "belong to people with no training row."
+            ]
+        elif self.unaudited > MOST_UNAUDITED * len(self.eval_set.forget):
+            criteria.obstacles.append(
+                f"{self.unaudited} forgotten rows are of classes with no held-out row, and could "
+                "not be audited. Hold out rows of every class."
+            )
+        return criteria
+
+    @cached_property
+    def unaudited(self) -> int:
+        labels = self.eval_set.labels
+        return int((~np.isin(labels[self.eval_set.forget], labels[self.eval_set.unseen])).sum())
+
+    @cached_property
+    def retrain_metrics(self) -> list[Metrics]:
+        each = leave_one_out(self.metrics, self.retrains)
+        gaps = [gap_metrics(one, mean_metrics([m for m in each if m is not one])) for one in each]
+        each = [metrics.include(gap) for metrics, gap in zip(each, gaps, strict=True)]
+        return each
+
+    def observe(self, network: nn.Module) -> Outputs:
+        """One forward pass, and the relearning attack."""
+        data, eval_set = self.data, self.eval_set
+        self._any_network = network
+
+        def relearn() -> dict[str, np.ndarray]:
+            return {"relearn": relearning.relearn(network, data, eval_set)}
+
+        with moved([network], self.device):
+            outputs = observe(network, data, eval_set, self.taps, cached=self.cached)
+            if self._calibrated and self.cached:
+                key = [data.key_for(network), data.rows.fingerprint()]
+                key += [digest(eval_set.rows, relearning.SCHEDULE)]
+                source = data.records.fingerprint
+                outputs.memo.update(cache.fetch_arrays("relearning", key, source, relearn))
+            elif self._calibrated:
+                outputs.memo.update(relearn())
+        return outputs
+
+    def doubt(self, *reasons: str | None) -> None:
+        self.doubts = [*self.doubts, *filter(None, reasons)]
+
+    def findings(self, outputs: Outputs, extra: Sequence[Test] = ()) -> Findings:
+        return Findings.of(outputs, [*self.tests, *extra], self._null)
+
+    def judge(
+        self, outputs: Outputs, extra: Sequence[Test] = (), exact: bool = False
+    ) -> dict[str, Any]:
+        """A model's verdict, its reasons, and the tests behind them."""
+        found = self.findings(outputs, extra)
+        accuracy = accuracy_metrics(self.eval_set, outputs).get("accuracy/test")
+        verdict, reasons = decide(found, accuracy, self.criteria, not (exact or self.doubts))
+        entry = {"verdict": verdict, "reasons": reasons, "tests": table_of(found, self.criteria)}
+        for doubt in reversed(self.doubts):
+            object_to(entry, "inconclusive", doubt)
+        return entry
+
+    def describe(self, outputs: Outputs) -> dict[str, Any]:
+        """All of a model's metrics, and Mirage's reading of them."""
+        metrics, level = self.metrics(outputs, self.retrains), mean_metrics(self.retrain_metrics)
+        metrics.include(gap_metrics(metrics, level))
+        reading = mirage_reading(metrics, level)
+        return {"metrics": dict(metrics), "absent": metrics.absent, "mirage": reading}
+
+    @property
+    def _calibrated(self) -> bool:
+        return len(self.references) >= MIN_REFERENCES
+
+    @cached_property
+    def _null(self) -> NullDistribution:
+        return NullDistribution(self.eval_set, self.retrains)
+
+    @cached_property
+    def forest(self) -> ForestAttack | Undefined:
+        shadows = self.shadows or references_as_shadows(self.data, self.references, "audit")
+        with moved([shadow.network for shadow in shadows], self.device):
+            return fit_forest(self.data, shadows, self.cached)
+
+    def metrics(self, outputs: Outputs, others: Sequence[Outputs]) -> Metrics:
+        eval_set = self.eval_set
+        metrics = accuracy_metrics(eval_set, outputs)
+        metrics.include(forest_metrics(eval_set, outputs, self.forest))
+        metrics.include(attack_metrics(eval_set, outputs, others))
+        metrics.include(self.diagnostics(eval_set, outputs, self.controls.get("original"), others))
+        metrics.include(recovery_metrics(eval_set, outputs))
+        metrics.include(legacy_metrics(eval_set, outputs))
+        for test in self.tests:
+            if test.name not in metrics:
+                metrics.measure(test.name, test.measure, outputs, others)
+        return metrics

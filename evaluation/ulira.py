@@ -1,0 +1,77 @@
+"""U-LiRA (Hayes et al., 2024): an attack that knows the unlearning method."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..auditing import Outputs, attacks
+from ..core.errors import InputError, RunError
+from ..core.settings import Spec
+from ..datamodules.sampling import hash_keys
+from ..networks.taps import moved
+from ..recipes import BuiltInRecipe
+from ..recipes.trainers import fit, side_trainer
+from ..store.hashing import derive_seed
+from .auditor import Auditor
+from .observe import logits_of
+from .references import train_all
+
+
+def check_ulira(count: int, kind: str, references: int, methods_known: bool) -> None:
+    if count and (count < 4 or count % 2):
+        raise InputError(f"--ulira takes an even number of models, 4 or more; not {count}.")
+    if count and not (kind == "records" and references >= 3 and methods_known):
+        raise InputError(
+            "--ulira needs a record request, 3 or more references, and runs of `vestige unlearn`, "
+            "whose method it can repeat. Leave it out."
+        )
+
+
+def announce(count: int, candidates: int, retrain_seconds: float, method_seconds: float) -> None:
+    minutes = count * (retrain_seconds + method_seconds) / 60
+    print(
+        f"U-LiRA trains {count} more models and runs {count * candidates} unlearnings: "
+        f"about {minutes:.1f} minutes.",
+        file=sys.stderr,
+    )
+
+
+def fit_ulira(
+    auditor: Auditor, recipe: BuiltInRecipe, method: Spec, count: int, trainer: dict[str, Any]
+) -> Callable[[Outputs], np.ndarray]:
+    """A function that scores the set. Each row is learned and forgotten by half of the models.
+
+    `trainer` has the options that the method ran with.
+    """
+    data, eval_set = auditor.data, auditor.eval_set
+    rows, labels = eval_set.rows[eval_set.attacked], eval_set.labels[eval_set.attacked]
+    halves = [
+        hash_keys(data.records.keys[rows], "ulira", k // 2) % 2 == k % 2 for k in range(count)
+    ]
+    jobs = [
+        (np.union1d(data.rows.retain, rows[half]), derive_seed(recipe.seed, "ulira", k))
+        for k, half in enumerate(halves)
+    ]
+    margins = []
+    shadows = train_all(recipe, data, jobs, trainer, "U-LiRA model")
+    for half, (train, seed), shadow in zip(halves, jobs, shadows, strict=True):
+        request = data.with_rows(replace(data.rows, train=train, forget=np.sort(rows[half])))
+        module, request = recipe.unlearner(method, shadow.network, request, seed)
+        fit(side_trainer(trainer, "U-LiRA unlearning"), module, request)
+        if module.diverged:
+            raise RunError("The method diverged on a U-LiRA model. Audit without --ulira.")
+        with moved([module.network], auditor.device):
+            margins.append(attacks.logit_margin(logits_of(module.network, data, rows), labels))
+    by_side = np.take_along_axis(np.array(margins), np.argsort(halves, axis=0, kind="stable"), 0)
+    unseen, forgotten = np.split(by_side, 2)
+
+    def scores(outputs: Outputs) -> np.ndarray:
+        result = np.full(len(eval_set.rows), np.nan)
+        own = attacks.logit_margin(outputs.logits_at(eval_set.attacked), labels)
+        result[eval_set.attacked] = attacks.lira_online(own, forgotten, unseen)
+        return result
+
+    return scores

@@ -1,0 +1,47 @@
+"""Bad teaching (Chundawat, Tarun, Mandal and Kankanhalli, AAAI 2023)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...datamodules import Batch, Pass, Split
+from ...datamodules.sampling import sample
+from ..classifier import Optimizer
+from ..losses import divergence
+from ..unlearner import GradientUnlearner
+
+
+class BadTeacher(GradientUnlearner):
+    """Follows the original on retained rows, and an untrained network on forgotten ones.
+
+    Args:
+        retain_share: The share of the retain set to train on.
+        temperature: Softens all three models' outputs.
+    """
+
+    epochs: int = 1
+    batch_size: int = 256
+    optimizer: Optimizer = "adam"
+    lr: float = 0.0005
+    retain_share: float = 0.3
+    temperature: float = 1.0
+
+    def check(self) -> None:
+        super().check()
+        self.require_positive("temperature")
+        self.require(0 <= self.retain_share <= 1, "retain_share", "between 0 and 1")
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        # A bound method, so that the network is no submodule.
+        self.ignorant = self.untrained().eval().requires_grad_(False).__call__
+
+    def passes(self, rows: Split) -> list[Pass]:
+        count = round(self.retain_share * len(rows.retain))
+        some = sample(self.data.records, rows.retain, count, self.seed_for())
+        return [Pass(np.union1d(some, rows.forget), self.batch_size)]
+
+    def loss(self, batch: Batch) -> Tensor:
+        bad = self.shard_forward(self.ignorant, batch.x)
+        targets = torch.where(batch.forget[:, None], bad, self.original_logits(batch))
+        return divergence(targets, self(batch.x), self.temperature) / targets.shape[1]

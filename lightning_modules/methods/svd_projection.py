@@ -1,0 +1,98 @@
+"""Class forgetting by singular value decomposition (Kodge, Saha and Roy, TMLR 2024)."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...datamodules.sampling import per_class
+from ...networks.taps import INPUT, hooked
+from ..one_shot import OneShotUnlearner
+
+MOST_PATCHES = 10_000
+# Orthonormal directions as rows, and how much of each the projection keeps.
+Space = tuple[Tensor, Tensor]
+
+
+class SVDProjection(OneShotUnlearner):
+    """Makes each layer blind to input directions that only the forgotten class uses.
+
+    Args:
+        alpha_retain: Higher protects more of the retained classes' directions.
+        alpha_forget: Higher removes more of the forgotten class's.
+        rows: Rows to sample from each side.
+    """
+
+    alpha_retain: float = 100.0
+    alpha_forget: float = 3.0
+    rows: int = 900
+
+    kinds = ("classes",)
+    search = {"alpha_retain": (3, 3000), "alpha_forget": (1, 1000)}
+
+    def check(self) -> None:
+        self.require_positive("alpha_retain", "alpha_forget", "rows")
+
+    @torch.no_grad()
+    def edit(self) -> None:
+        retain = self.spaces(self.data.rows.retain, self.alpha_retain)
+        forget = self.spaces(self.data.rows.forget, self.alpha_forget)
+        for name in retain:
+            weight = self.network.get_parameter(f"{name}.weight")
+            if weight.requires_grad:
+                weight.copy_(
+                    project(weight.flatten(1), retain[name], forget[name]).view(weight.shape)
+                )
+
+    def spaces(self, rows: np.ndarray, alpha: float) -> dict[str, Space]:
+        records = self.data.records
+        inputs: dict[str, list[Tensor]] = {}
+        count = max(1, self.rows // len(np.unique(records.y[rows])))
+        loader = self.data.in_order(
+            per_class(records, rows, count, self.seed_for()), self.device, 100
+        )
+
+        def keep(source: str, layer: nn.Module, value: Tensor) -> None:
+            columns = self.patches(layer, value) if isinstance(layer, nn.Conv2d) else value
+            columns = columns.flatten(0, -2)
+            chosen = torch.randperm(len(columns), generator=self.generator)
+            inputs.setdefault(source, []).append(columns[chosen[: MOST_PATCHES // len(loader) + 1]])
+
+        sources = [
+            name + INPUT
+            for name, layer in self.network.named_modules()
+            if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
+        ]
+        with hooked(self.network, sources, keep):
+            for batch in loader:
+                self.network(batch.x)
+        return {s.removesuffix(INPUT): space(torch.cat(x), alpha) for s, x in inputs.items()}
+
+    def patches(self, conv: nn.Conv2d, maps: Tensor) -> Tensor:
+        """The convolution's inputs, from a random window three kernels wide."""
+        for axis, kernel, dilation in zip((2, 3), conv.kernel_size, conv.dilation, strict=True):
+            if (spare := maps.shape[axis] - 3 * kernel * dilation) > 0:
+                start = int(torch.randint(spare + 1, (), generator=self.generator))
+                maps = maps.narrow(axis, start, 3 * kernel * dilation)
+        padding = 0 if isinstance(conv.padding, str) else conv.padding
+        return F.unfold(maps, conv.kernel_size, conv.dilation, padding, conv.stride).mT
+
+
+def space(inputs: Tensor, alpha: float) -> Space:
+    if len(inputs) > inputs.shape[1]:
+        energy, columns = torch.linalg.eigh((inputs.T @ inputs).double())
+        energy, directions = energy.clamp(min=0).to(inputs), columns.T.to(inputs)
+    else:
+        _, singular, directions = torch.linalg.svd(inputs, full_matrices=False)
+        energy = singular.square()
+    share = energy / energy.sum().clamp(min=1e-30)
+    return directions, alpha * share / ((alpha - 1) * share + 1)
+
+
+def project(weight: Tensor, retain: Space, forget: Space) -> Tensor:
+    """W · (I − P_f · (I − P_r))ᵀ, without forming either projection."""
+
+    def onto(rows: Tensor, where: Space) -> Tensor:
+        return (rows @ where[0].T * where[1]) @ where[0]
+
+    return weight - onto(weight - onto(weight, retain), forget)
