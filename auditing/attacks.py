@@ -5,6 +5,9 @@ from scipy.special import log_softmax, logsumexp, ndtri
 from scipy.stats import rankdata
 
 from .arrays import Undefined
+from .references import Moments
+
+Scores = np.ndarray | Moments
 
 
 def logit_margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -34,11 +37,17 @@ def modified_entropy(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return -terms.sum(1)
 
 
+def confidence(margins: np.ndarray) -> np.ndarray:
+    return np.exp(log_confidence(margins))
+
+
 def rmia_log_ratio(margins: np.ndarray, out: np.ndarray, a: float = 0.3) -> np.ndarray:
     """ln ρ of offline RMIA. `out` holds the margins of models that never saw the rows."""
-    _need(out, 1)
-    confidence = np.exp(log_confidence(out)).mean(0)
-    return log_confidence(margins) - np.log(((1 + a) * confidence + 1 - a) / 2)
+    return rmia_from_confidence(margins, confidence(out), a)
+
+
+def rmia_from_confidence(margins: np.ndarray, out: Scores, a: float = 0.3) -> np.ndarray:
+    return log_confidence(margins) - np.log(((1 + a) * _need(out, 1).mean + 1 - a) / 2)
 
 
 def share_beaten(scores: np.ndarray, population: np.ndarray, gamma: float = 1.0) -> np.ndarray:
@@ -46,10 +55,9 @@ def share_beaten(scores: np.ndarray, population: np.ndarray, gamma: float = 1.0)
     return np.searchsorted(np.sort(population), scores - np.log(gamma)) / len(population)
 
 
-def lira_offline(margins: np.ndarray, out: np.ndarray) -> np.ndarray:
+def lira_offline(margins: np.ndarray, out: Scores) -> np.ndarray:
     """How many standard deviations each margin lies above the references'."""
-    spread = _spread(out)  # First, because it refuses too few references.
-    return (margins - out.mean(0)) / spread
+    return (margins - _need(out, 2).mean) / _spread(out)
 
 
 def lira_online(margins: np.ndarray, inside: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -65,19 +73,19 @@ def normal_scores(margins: np.ndarray) -> np.ndarray:
     return ndtri((rankdata(margins) - 0.5) / len(margins))
 
 
-def calibrated_margin(own: np.ndarray, references: np.ndarray) -> np.ndarray:
+def calibrated_margin(own: np.ndarray, references: Scores) -> np.ndarray:
     """e: how far a row ranks above its place in the references. Both hold normal scores."""
-    _need(references, 1)
-    return own - references.mean(0)
+    return own - _need(references, 1).mean
 
 
-def _spread(margins: np.ndarray) -> np.ndarray:
+def _spread(margins: Scores) -> np.ndarray:
     """Per row with 64 models or more. With fewer, one value for all rows is more reliable."""
-    _need(margins, 2)
-    variance = margins.var(0, ddof=1)
-    return np.sqrt(np.maximum(variance if len(margins) >= 64 else variance.mean(), 1e-12))
+    found = _need(margins, 2)
+    variance = found.squares / (found.count - 1)
+    return np.sqrt(np.maximum(variance if found.count >= 64 else variance.mean(), 1e-12))
 
 
-def _need(references: np.ndarray, count: int) -> None:
-    if len(references) < count:
+def _need(references: Scores, count: int) -> Moments:
+    if (found := Moments.of(references)).count < count:
         raise Undefined(f"this attack needs {count} or more reference models")
+    return found

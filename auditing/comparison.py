@@ -10,6 +10,7 @@ from scipy import stats
 from .arrays import Undefined
 from .eval_set import EvalSet, Outputs
 from .evidence import Test
+from .references import ReferenceScores
 from .statistics import Statistic, combine
 
 MIN_REFERENCES = 3
@@ -79,18 +80,20 @@ class NullDistribution:
 
     def __init__(self, eval_set: EvalSet, retrains: Sequence[Outputs]) -> None:
         self.eval_set, self.retrains = eval_set, retrains
-        self.folds = [[other for other in retrains if other is not one] for one in retrains]
-        self._nulls: dict[str, list[Statistic]] = {}
+        self.folds = ReferenceScores.of(retrains).folds()
+        self._nulls: dict[str, tuple[list[float], Statistic]] = {}
 
     def compare(self, test: Test, outputs: Outputs) -> Comparison:
         if len(self.retrains) < MIN_REFERENCES:
             return self._blind(test, outputs)
         if test.name not in self._nulls:
-            self._nulls[test.name] = list(map(test.measure, self.retrains, self.folds))
-        nulls = self._nulls[test.name]
-        own = _enough(combine([test.measure(outputs, others) for others in self.folds]))
-        noise = combine([own, combine(nulls)], [1, -1]).variance(self.eval_set.people)
-        return Comparison.of(own.value, [null.value for null in nulls], noise, own.rows)
+            nulls = list(map(test.measure, self.retrains, self.folds))
+            self._nulls[test.name] = [null.value for null in nulls], combine(nulls)
+        values, mean = self._nulls[test.name]
+        folds = self.folds if test.calibrated else self.folds[:1]
+        own = _enough(combine([test.measure(outputs, others) for others in folds]))
+        noise = combine([own, mean], [1, -1]).variance(self.eval_set.people)
+        return Comparison.of(own.value, values, noise, own.rows)
 
     def _blind(self, test: Test, outputs: Outputs) -> Comparison:
         if test.blind is None:

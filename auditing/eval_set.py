@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from .arrays import Undefined
+
+T = TypeVar("T")
+NO_LAYERS = "the model shows only its outputs"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +76,7 @@ class Outputs:
     logits: np.ndarray
     features: dict[str, np.ndarray]
     gallery: dict[str, np.ndarray] = field(default_factory=dict)
-    memo: dict[str, np.ndarray] = field(default_factory=dict)
+    memo: dict[str, Any] = field(default_factory=dict)
     device: str = "cpu"
     warm_starts: dict[str, dict[int, torch.Tensor]] = field(default_factory=dict)
 
@@ -80,13 +84,33 @@ class Outputs:
         """A layer's features, where the model ran: a GPU makes probes and CKA far quicker."""
         return torch.from_numpy(self.features[layer or self.main_layer]).to(self.device)
 
-    def remember(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    def remember(self, key: str, compute: Callable[[], T]) -> T:
         if key not in self.memo:
-            self.memo[key] = compute()
+            try:
+                self.memo[key] = compute()
+            except Undefined as reason:
+                self.memo[key] = Undefined(*reason.args)
+        if isinstance(self.memo[key], Undefined):
+            raise Undefined(*self.memo[key].args)
         return self.memo[key]
+
+    def reduced(self) -> "Outputs":
+        """Only what has been remembered. Many references then take little memory."""
+        nothing = np.empty((0, 0))
+        return Outputs(nothing, dict.fromkeys(self.features, nothing), memo=self.memo)
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """Each row's class, or -1 where its outputs are not finite."""
+        return self.remember(
+            "predicted",
+            lambda: np.where(np.isfinite(self.logits).all(1), self.logits.argmax(1), -1),
+        )
 
     @property
     def main_layer(self) -> str:
+        if not self.features:
+            raise Undefined(NO_LAYERS)
         return "penultimate" if "penultimate" in self.features else list(self.features)[-1]
 
     @property

@@ -26,6 +26,7 @@ class Test:
         bounded: Whether it must be shown to lie within the margin. The others can only accuse.
         blind: Its value for a model that never saw the data, where that needs no references.
         directed: Whether the sign of a gap tells retained from over-forgotten.
+        calibrated: Whether it reads the references' outputs at all.
     """
 
     name: str
@@ -35,14 +36,19 @@ class Test:
     bounded: bool = True
     blind: float | None = None
     directed: bool = True
+    calibrated: bool = False
 
 
 def tests_for(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
-    return _class_tests(eval_set, layers) if eval_set.classes else _record_tests(eval_set)
+    """Without `layers`, only those on a model's outputs."""
+    tests = _class_tests(eval_set, layers) if eval_set.classes else _record_tests(eval_set)
+    on_outputs = ("accuracy/", "margin/", "abs_margin/", "rmia/", "loss/")
+    return [test for test in tests if layers or test.name.startswith(on_outputs)]
 
 
 def record_test(eval_set: EvalSet, attack: str, title: str, **options: object) -> Test:
     measure = partial(attack_auc, attack, eval_set)
+    options["calibrated"] = attack in ("margin", "abs_margin", "rmia")
     return Test(f"{attack}/auc", f"the AUC of {title}", measure, **options)  # type: ignore[arg-type]
 
 
@@ -94,10 +100,13 @@ def _class_tests(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
         scores = _relearned(outputs).mean(0)
         return mean_of(scores[sides(scores)[0]], sides(scores)[0], eval_set.labels)
 
+    def class_logit(outputs: Outputs) -> np.ndarray:
+        logits, classes = outputs.logits_at(np.arange(eval_set.probed)), eval_set.classes
+        return logits[:, classes].mean(1) - np.delete(logits, classes, 1).mean(1)
+
     def contrast(outputs: Outputs, _: object) -> Statistic:
         # Three noisy views of the same knowledge, on a scale that has no ceiling.
-        logits = outputs.logits_at(np.arange(eval_set.probed))
-        own = logits[:, eval_set.classes].mean(1) - np.delete(logits, eval_set.classes, 1).mean(1)
+        own = outputs.remember("class-logit", lambda: class_logit(outputs))
         views: list[Any] = [[own], [probe_scores(outputs, outputs.main_layer)], _relearned(outputs)]
         return combine(
             [combine([d_prime(s, *sides(s), eval_set.labels) for s in view]) for view in views]
@@ -137,8 +146,12 @@ def _class_tests(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
 def head_recovery(eval_set: EvalSet, outputs: Outputs, layer: str) -> Statistic:
     """Recall of the forgotten classes by a new head."""
     at = np.flatnonzero(eval_set.probe_target)
-    arguments = outputs.gallery[layer], eval_set.gallery_labels, outputs.features[layer][at]
-    predicted = outputs.remember(f"head-{layer}", lambda: head_predictions(*arguments))
+
+    def predict() -> np.ndarray:
+        known, labels = outputs.gallery[layer], eval_set.gallery_labels
+        return head_predictions(known, labels, outputs.features[layer][at])
+
+    predicted = outputs.remember(f"head-{layer}", predict)
     return mean_of(predicted == eval_set.labels[at], at, eval_set.labels)
 
 

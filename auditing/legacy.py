@@ -43,12 +43,15 @@ def legacy_metrics(eval_set: EvalSet, outputs: Outputs) -> Metrics:
             attacks.log_confidence(attacks.logit_margin(outputs.logits_at(at), eval_set.labels[at]))
         )
 
+    def entropies() -> float:
+        return entropy_score(*(attacks.entropy(outputs.logits_at(at)) for at in sets))
+
     metrics = Metrics()
-    metrics.measure("legacy/mia_efficacy", lambda: mia_efficacy(*map(confidence, sets)))
-    metrics.measure(
-        "legacy/entropy_score",
-        lambda: entropy_score(*(attacks.entropy(outputs.logits_at(at)) for at in sets)),
-    )
+    for name, compute in (
+        ("legacy/mia_efficacy", lambda: mia_efficacy(*map(confidence, sets))),
+        ("legacy/entropy_score", entropies),
+    ):
+        metrics.measure(name, outputs.remember, name, compute)
     return metrics
 
 

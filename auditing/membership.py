@@ -1,12 +1,14 @@
 """The membership attacks: forgotten rows against unseen rows like them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from . import attacks
 from .arrays import Metrics, Undefined
 from .eval_set import EvalSet, Outputs
+from .references import ReferenceScores
 from .statistics import Statistic, auc, roc, tpr_at
 
 ATTACKS = (
@@ -22,37 +24,45 @@ ATTACKS = (
 RATES = {"1pct": 0.01, "0.1pct": 0.001}
 
 
+def margins_of(eval_set: EvalSet, model: Outputs) -> np.ndarray:
+    """The logit margins of the attacked rows."""
+    at = eval_set.attacked
+    return model.remember(
+        "margins", lambda: attacks.logit_margin(model.logits_at(at), eval_set.labels[at])
+    )
+
+
 def attack_scores(
     name: str, eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs]
 ) -> np.ndarray:
     """One score for each row of the evaluation set; NaN outside the two sets that are compared."""
-    at = eval_set.attacked
-
-    def margins(model: Outputs) -> np.ndarray:
-        return model.remember(
-            "margins", lambda: attacks.logit_margin(model.logits_at(at), eval_set.labels[at])
-        )
+    at, references = eval_set.attacked, ReferenceScores.of(retrains)
+    margins = partial(margins_of, eval_set)
 
     def ranks(model: Outputs) -> np.ndarray:
         return model.remember("ranks", lambda: attacks.normal_scores(margins(model)))
 
-    def of_retrains(signal: Callable[[Outputs], np.ndarray]) -> np.ndarray:
-        return np.array([signal(retrain) for retrain in retrains])
+    def confidences(model: Outputs) -> np.ndarray:
+        return model.remember("confidences", lambda: attacks.confidence(margins(model)))
 
     scores = np.full(len(eval_set.rows), np.nan)
     match name:
         case "loss" | "confidence":
             scores[at] = margins(outputs)
         case "entropy":
-            scores[at] = -attacks.entropy(outputs.logits_at(at))
+            scores[at] = -outputs.remember(name, lambda: attacks.entropy(outputs.logits_at(at)))
         case "modified_entropy":
-            scores[at] = -attacks.modified_entropy(outputs.logits_at(at), eval_set.labels[at])
+            scores[at] = -outputs.remember(
+                name, lambda: attacks.modified_entropy(outputs.logits_at(at), eval_set.labels[at])
+            )
         case "lira":
-            scores[at] = attacks.lira_offline(margins(outputs), of_retrains(margins))
+            out = references.moments("margins", margins)
+            scores[at] = attacks.lira_offline(margins(outputs), out)
         case "rmia":
-            scores[at] = attacks.rmia_log_ratio(margins(outputs), of_retrains(margins))
+            out = references.moments("confidences", confidences)
+            scores[at] = attacks.rmia_from_confidence(margins(outputs), out)
         case "margin" | "abs_margin":
-            signed = attacks.calibrated_margin(ranks(outputs), of_retrains(ranks))
+            signed = attacks.calibrated_margin(ranks(outputs), references.moments("ranks", ranks))
             scores[at] = signed if name == "margin" else np.abs(signed)
         case _:
             scores = outputs.memo[name]

@@ -10,13 +10,24 @@ from .eval_set import EvalSet, Outputs
 from .forest import ForestAttack
 from .membership import attack_metrics
 from .probes import Probe, balanced_accuracy, probe_scores
+from .references import ReferenceScores
 from .similarity import linear_cka, separability
 
 CKA_ROWS = 5000
+# CKA needs both models' features, which are kept for only the first references.
+CKA_REFERENCES = 6
 
 
 def hits(eval_set: EvalSet, outputs: Outputs, positions: np.ndarray) -> np.ndarray:
-    return outputs.logits_at(positions).argmax(1) == eval_set.labels[positions]
+    return _predicted(outputs, positions) == eval_set.labels[positions]
+
+
+def _predicted(outputs: Outputs, positions: np.ndarray) -> np.ndarray:
+    if len(positions) == 0:
+        raise Undefined("there are no such rows to score")
+    if ((predicted := outputs.predicted[positions]) < 0).any():
+        raise Undefined("the model's outputs are not finite")
+    return predicted
 
 
 def accuracy_metrics(eval_set: EvalSet, outputs: Outputs) -> Metrics:
@@ -37,7 +48,7 @@ def forest_metrics(
     def scores(at: np.ndarray) -> np.ndarray:
         if isinstance(attack, Undefined):
             raise attack
-        outputs.logits_at(at)
+        _predicted(outputs, at)
         return outputs.remember("forest", lambda: attack.scores(np.nan_to_num(outputs.logits)))[at]
 
     def accuracy(members: np.ndarray, others: np.ndarray) -> float:
@@ -85,12 +96,14 @@ class Diagnostics:
         original: Outputs | None,
         retrains: Sequence[Outputs],
     ) -> Metrics:
-        def recovery(model: Outputs, layer: str, probe: Probe) -> float:
-            return balanced_accuracy(
-                self.scores(eval_set, model, layer, probe), eval_set.probe_target
+        def recovery(model: Outputs, layer: str | None, probe: Probe) -> float:
+            name, target = layer or model.main_layer, eval_set.probe_target
+            return model.remember(
+                f"recovery-{probe}-{self.folds}-{name}",
+                lambda: balanced_accuracy(self.scores(eval_set, model, name, probe), target),
             )
 
-        def gap(model: Outputs, layer: str, probe: Probe) -> float:
+        def gap(model: Outputs, layer: str | None, probe: Probe) -> float:
             level = _over_retrains(lambda other: recovery(other, layer, probe), retrains)
             return recovery(model, layer, probe) - level
 
@@ -100,25 +113,31 @@ class Diagnostics:
             x, y = outputs.tensor()[:CKA_ROWS], other.tensor()[:CKA_ROWS]
             return linear_cka(x, y, centred=self.centred_cka)
 
+        def apart() -> float:
+            embedding, target = outputs.tensor(), eval_set.probe_target
+            return separability(embedding[target], embedding[~target])
+
         metrics = Metrics()
         for name, function in (("value", recovery), ("gap", gap)):
-            metrics.measure(f"lpr/{name}", function, outputs, outputs.main_layer, "linear")
+            metrics.measure(f"lpr/{name}", function, outputs, None, "linear")
             for layer in outputs.features:
                 metrics.measure(f"lpr/{name}/{layer}", function, outputs, layer, "linear")
             if self.mlp_probe:
-                metrics.measure(f"lpr_mlp/{name}", function, outputs, outputs.main_layer, "mlp")
-        metrics.measure("cka/original", cka, original)
-        metrics.measure("cka/retrained", _over_retrains, cka, retrains)
-        embedding, target = outputs.tensor(), eval_set.probe_target
-        metrics.measure("separability", separability, embedding[target], embedding[~target])
+                metrics.measure(f"lpr_mlp/{name}", function, outputs, None, "mlp")
+        for name, compute in (
+            ("cka/original", lambda: cka(original)),
+            ("cka/retrained", lambda: _over_retrains(cka, retrains[:CKA_REFERENCES])),
+            ("separability", apart),
+        ):
+            metrics.measure(name, outputs.remember, name, compute)
         return metrics
 
 
 def leave_one_out(
     measure: Callable[[Outputs, Sequence[Outputs]], Metrics], retrains: Sequence[Outputs]
 ) -> list[Metrics]:
-    """Each retrain's metrics against the others: no model is its own reference."""
-    return [measure(one, [other for other in retrains if other is not one]) for one in retrains]
+    """Each retrain's metrics against the others."""
+    return list(map(measure, retrains, ReferenceScores.of(retrains).folds()))
 
 
 def mean_metrics(several: Sequence[Metrics]) -> Metrics:

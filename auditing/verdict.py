@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from .arrays import Undefined
 from .comparison import MIN_REFERENCES, Comparison, NullDistribution, holm
@@ -12,7 +12,6 @@ from .evidence import Test
 Verdict = Literal["consistent", "residual", "inconclusive"]
 ALPHA = 0.05
 TOLERANCE = 0.05
-UTILITY_TOLERANCE = 0.02
 COLLAPSE = 0.5
 
 
@@ -52,12 +51,12 @@ class PassCriteria:
 
     Attributes:
         tolerances: For each bounded test, the largest gap that passes.
-        accuracy: The retrains' mean test accuracy.
+        utility: For each measure of quality, the retrains' mean and how far from it passes.
         obstacles: Why no model can be called consistent in this audit.
     """
 
     tolerances: dict[str, float]
-    accuracy: float | None
+    utility: Mapping[str, tuple[float, float]]
     obstacles: list[str] = field(default_factory=list)
 
     @classmethod
@@ -66,18 +65,18 @@ class PassCriteria:
         tests: Sequence[Test],
         controls: Mapping[str, Findings],
         references: int,
-        accuracy: float | None,
+        utility: Mapping[str, tuple[float, float]],
         tolerance: float = TOLERANCE,
     ) -> "PassCriteria":
         tolerances = {test.name: tolerance for test in tests if test.bounded}
         if references < MIN_REFERENCES:
             need = f"A verdict of consistent needs {MIN_REFERENCES} or more retrained references"
             return cls(
-                tolerances, accuracy, [f"{need}; this audit has {references}. Use --references 6."]
+                tolerances, utility, [f"{need}; this audit has {references}. Use --references 6."]
             )
         if "original" not in controls:
             why = "The original is gone, so nothing shows that these tests could catch it."
-            return cls(tolerances, accuracy, [why])
+            return cls(tolerances, utility, [why])
         original, obstacles = controls["original"], []
         for family in dict.fromkeys(test.family for test in tests if test.family):
             exposing = [name for name in original.flagged if original.tests[name].family == family]
@@ -94,64 +93,87 @@ class PassCriteria:
             name for name, found in controls.items() if not found.flagged and not obstacles
         ]:
             obstacles.append(f"The audit failed to catch a known fake: {', '.join(fooled)}.")
-        return cls(tolerances, accuracy, obstacles)
+        return cls(tolerances, utility, obstacles)
+
+
+@dataclass(frozen=True)
+class TestResult:
+    """One line of a report's table of tests. `margin` is the tolerance, if the test has one."""
+
+    name: str
+    title: str
+    value: float
+    retrain: float
+    gap: float
+    interval: tuple[float, float]
+    error: float
+    p: float
+    margin: float | None
+    differs: bool
+    within_margin: bool
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reasons: list[str]
+    tests: list[TestResult]
+
+    def objected(self, verdict: Verdict, reason: str) -> "Judgement":
+        """At best `verdict`, with this reason first."""
+        others = self.reasons if self.verdict != "consistent" else []
+        worse: Verdict = "residual" if self.verdict == "residual" else verdict
+        return Judgement(worse, [reason, *others], self.tests)
 
 
 def decide(
-    found: Findings, accuracy: float | None, criteria: PassCriteria, accusing: bool = True
-) -> tuple[Verdict, list[str]]:
-    """`accuracy` is the model's own test accuracy. Unless `accusing`, a gap is only a gap."""
-    harm = _harm(accuracy, criteria.accuracy)
+    found: Findings, metrics: Mapping[str, float], criteria: PassCriteria, accusing: bool = True
+) -> Judgement:
+    """`metrics` has the model's own quality. Unless `accusing`, a gap is only a gap."""
+    harm, tolerances, table = _harm(metrics, criteria), criteria.tolerances, _table(found, criteria)
     if found.flagged:
-        tolerances = criteria.tolerances
-        return "residual", [
-            _residual(found, n, tolerances.get(n, TOLERANCE), accusing) for n in found.flagged
-        ] + harm
-    doubts = harm + (criteria.obstacles or _unsettled(found, criteria.tolerances))
-    if doubts:
-        return "inconclusive", doubts
-    return "consistent", [
+        gaps = [_residual(found, n, tolerances.get(n, TOLERANCE), accusing) for n in found.flagged]
+        return Judgement("residual", gaps + harm, table)
+    if doubts := harm + (criteria.obstacles or _unsettled(found, tolerances)):
+        return Judgement("inconclusive", doubts, table)
+    quality = " and ".join(name.replace("_", " ") for name in criteria.utility)
+    reasons = [
         f"None of {len(found.results)} tests tells it from a retrain, yet they catch the original.",
-        f"Each of {len(criteria.tolerances)} gaps is shown to be within its margin, and its test "
-        f"accuracy is within {UTILITY_TOLERANCE:g} of the retrains'.",
+        f"Each of {len(tolerances)} gaps is shown to be within its margin, and it matches the "
+        f"retrains in {quality}.",
     ]
+    return Judgement("consistent", reasons, table)
 
 
-def object_to(entry: dict[str, Any], verdict: str, reason: str) -> None:
-    """Lower an entry's verdict to at most `verdict`, and put the reason first."""
-    entry["reasons"] = [reason, *(entry["reasons"] if entry["verdict"] != "consistent" else ())]
-    entry["verdict"] = "residual" if entry["verdict"] == "residual" else verdict
-
-
-def table_of(found: Findings, criteria: PassCriteria) -> list[dict[str, Any]]:
-    """The findings as plain values."""
+def _table(found: Findings, criteria: PassCriteria) -> list[TestResult]:
     return [
-        {
-            "name": name,
-            "title": found.tests[name].title,
-            "value": result.value,
-            "retrain": result.reference_mean,
-            "gap": result.gap,
-            "interval": list(result.interval),
-            "error": result.error,
-            "p": found.adjusted[name],
-            "margin": criteria.tolerances.get(name),
-            "differs": name in found.flagged,
-            "within_margin": result.p_outside(criteria.tolerances.get(name, TOLERANCE)) < ALPHA,
-        }
+        TestResult(
+            name,
+            found.tests[name].title,
+            result.value,
+            result.reference_mean,
+            result.gap,
+            result.interval,
+            result.error,
+            found.adjusted[name],
+            criteria.tolerances.get(name),
+            differs=name in found.flagged,
+            within_margin=result.p_outside(criteria.tolerances.get(name, TOLERANCE)) < ALPHA,
+        )
         for name, result in found.results.items()
     ]
 
 
-def _harm(accuracy: float | None, level: float | None) -> list[str]:
-    if accuracy is None:
+def _harm(metrics: Mapping[str, float], criteria: PassCriteria) -> list[str]:
+    if "accuracy/test" not in metrics:
         return ["Its test accuracy could not be measured."]
-    if level is None or abs(accuracy - level) <= UTILITY_TOLERANCE:
-        return []
-    figures = f"its test accuracy is {accuracy:.3f}, against {level:.3f} for retraining"
-    if accuracy < COLLAPSE * level:
-        return [f"The model has collapsed: {figures}."]
-    return [f"It is {'less' if accuracy < level else 'more'} accurate than a retrain: {figures}."]
+    for name, (mean, tolerance) in criteria.utility.items():
+        own = metrics.get(f"{name}/test", 0.0)
+        if abs(own - mean) > tolerance:
+            figures = f"its test {name.replace('_', ' ')} is {own:.3f}, against {mean:.3f}"
+            how = "It is worse than a retrain" if own < mean else "It is better than a retrain"
+            return [f"{'The model has collapsed' if own < COLLAPSE * mean else how}: {figures}."]
+    return []
 
 
 def _residual(found: Findings, name: str, tolerance: float, accusing: bool) -> str:

@@ -11,6 +11,7 @@ import os
 import tempfile
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import asdict
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from vestige.evaluation import controls
 from vestige.evaluation.auditor import Auditor
 from vestige.evaluation.references import train_all
 from vestige.lightning_modules import Classifier
-from vestige.recipes import BuiltInRecipe
+from vestige.recipes import BuiltInTraining
 from vestige.recipes.trainers import fit, side_trainer
 
 CPU = {"accelerator": "cpu", "enable_progress_bar": False}
@@ -71,7 +72,7 @@ def examination(folder, name, kind, seed):
         **{"classes": [label]} if kind == "classes" else {"fraction": share, "seed": seed}
     )
     network = {"class_path": "vestige.networks.MLP", "init_args": {"hidden": hidden}}
-    recipe = BuiltInRecipe({}, network, model, seed)
+    recipe = BuiltInTraining(data={}, network=network, model=model, seed=seed)
     jobs = [
         (whole.rows.train, seed * 100),
         *((data.rows.retain, seed * 100 + k) for k in range(1, 8)),
@@ -95,7 +96,7 @@ def trial(folder, name, kind, seed):
     result = {"data": name, "kind": kind, "seed": seed, "models": {}}
     result["rows"] = [len(auditor.eval_set.forget), len(auditor.eval_set.unseen_like_forget)]
     for candidate, network in candidates.items():
-        result["models"][candidate] = auditor.judge(auditor.observe(network))
+        result["models"][candidate] = asdict(auditor.judge(auditor.observe(network)))
     if kind == "records":
         metrics = auditor.metrics(auditor.controls["original"], auditor.retrains)
         result["tpr"] = {key: value for key, value in metrics.items() if key.endswith("_at_1pct")}

@@ -25,7 +25,7 @@ from vestige.evaluation.observe import observe
 from vestige.lightning_modules import Classifier
 from vestige.networks import Taps, find_taps
 from vestige.networks.building import build
-from vestige.recipes import BuiltInRecipe
+from vestige.recipes import BuiltInTraining
 from vestige.recipes.trainers import fit, side_trainer
 from vestige.workflows import audit, train, unlearn
 
@@ -79,7 +79,9 @@ def setting(name, folder, **options):
         x = 255 * x.reshape((-1, 1, 28, 28) if kind == "MNIST" else (-1, 3, 32, 32))
         data.records = Records.of(x, y, range(10), parts=np.arange(60000) >= 50000)
     data.inputs(data.rows.train[:2], DEVICE)
-    return data, BuiltInRecipe(data.spec(), config["network"], config["model"], 0)
+    return data, BuiltInTraining(
+        data=data.spec(), network=config["network"], model=config["model"], seed=0
+    )
 
 
 def plain_network(recipe, data):

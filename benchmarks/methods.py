@@ -30,7 +30,7 @@ def one(args: argparse.Namespace, name: str) -> Path | None:
     except RunError as error:
         print(name, error, flush=True)
         return None
-    for trial in (run.manifest["tuning"] or {}).get("trials", ()):
+    for trial in (run.manifest.plain()["tuning"] or {}).get("trials", ()):
         print(name, json.dumps(trial), flush=True)
     return run.path
 

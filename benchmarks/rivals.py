@@ -21,7 +21,7 @@ def art_attack(fresh, data, recipe):
     def arrays(rows):
         return data.inputs(rows).numpy(), to_categorical(data.records.y[rows], data.num_classes)
 
-    class BuiltInRecipe(PyTorchClassifier):
+    class BuiltInTraining(PyTorchClassifier):
         """ShadowModels passes no options to `fit`, and the paper attacks probabilities."""
 
         def fit(self, x, y):
@@ -35,7 +35,7 @@ def art_attack(fresh, data, recipe):
 
     def wrapped(network):
         optimizer = torch.optim.SGD(network.parameters(), recipe["lr"], momentum=0.9)
-        return BuiltInRecipe(
+        return BuiltInTraining(
             network, torch.nn.CrossEntropyLoss(), data.input_shape, data.num_classes, optimizer
         )
 

@@ -8,7 +8,7 @@ from ..auditing import EvalSet, Metrics, Outputs
 from ..auditing.membership import attack_metrics
 from ..auditing.metrics import forest_metrics
 from ..evaluation.shadows import Shadow, fit_forest, references_as_shadows
-from ..networks.taps import moved
+from ..networks.running import moved
 from .monitor import EpochAudit, Monitor
 
 

@@ -19,8 +19,8 @@ from ..datamodules.eval_sets import Part, eval_set_of
 from ..evaluation.observe import observe
 from ..lightning_modules import Learner, Unlearner
 from ..networks import Taps
-from ..networks.outputs import require_logits
-from ..networks.taps import moved
+from ..networks.outputs import find_task
+from ..networks.running import moved
 
 
 class EpochAudit(Callback):
@@ -36,7 +36,7 @@ class EpochAudit(Callback):
     """
 
     def __init__(self, references: Sequence[nn.Module] = (), cache: bool = False) -> None:
-        self.references, self.cache = list(references), cache
+        self.references, self.cache = references, cache
         self.monitor: Monitor
 
     def taps(self, network: nn.Module, data: DataModule) -> Taps | None:
@@ -86,7 +86,7 @@ class Monitor:
         self.eval_set = eval_set_of(self.data, part)
         self.references = next((audit.references for audit in audits if audit.references), [])
         for network in (self.network, *self.references):
-            require_logits(network, self.data.example_for(network))
+            find_task(network, self.data.example_for(network), self.data.num_classes)
         self.cache = any(audit.cache for audit in audits)
         self.taps = next(filter(None, (a.taps(self.network, self.data) for a in audits)), None)
         # The retrains' mean for each metric.

@@ -15,7 +15,7 @@ from ..core.errors import InputError, RunError
 from ..core.imports import import_path
 from ..datamodules import DataModule
 from ..lightning_modules import Classifier, Learner, Unlearner
-from ..recipes import BuiltInRecipe
+from ..recipes import BuiltInTraining
 from ..recipes.trainers import device_for, fit, side_trainer
 from ..store import cache
 from ..store.code import code_digest, modules_of
@@ -97,12 +97,12 @@ def tune_method(
 
 
 def tune_recipe(
-    recipe: BuiltInRecipe, data: DataModule, trainer: dict[str, Any], trials: int, key: object
-) -> tuple[BuiltInRecipe, dict[str, Any]]:
+    recipe: BuiltInTraining, data: DataModule, trainer: dict[str, Any], trials: int, key: object
+) -> tuple[BuiltInTraining, dict[str, Any]]:
     """The recipe with the best held-out accuracy: rate, batch size, epochs and dense layers."""
     sized = "hidden" in inspect.signature(import_path(recipe.network["class_path"])).parameters
 
-    def with_options(options: dict[str, Any]) -> BuiltInRecipe:
+    def with_options(options: dict[str, Any]) -> BuiltInTraining:
         options, network = dict(options), recipe.network
         if "depth" in options:
             width = options.pop("width")
@@ -129,8 +129,7 @@ def tune_recipe(
         return module, scorer, options
 
     first = {"lr": min(max(recipe.model["lr"], 1e-5), 0.3)}
-    start = recipe.new_network(data, recipe.seed)
-    key = [key, recipe.key(start, data, recipe.seed, device_for(trainer))]
+    key = [key, recipe.key(data, device_for(trainer))]
     result = _search(attempt, first, trials, recipe.seed, key, data)
     return with_options(result["options"]), result
 

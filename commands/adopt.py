@@ -4,12 +4,10 @@ from pathlib import Path
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-from ..core.settings import instantiate
-from ..datamodules import DataModule
 from ..reporting.terminal import print_adopted
 from ..workflows import adopt
 from .cli import Command
-from .train import RECIPE, add_recipe_arguments
+from .train import add_recipe_arguments, recipe_options
 
 
 class Adopt(Command):
@@ -29,12 +27,7 @@ class Adopt(Command):
 
 def run(args: list[str]) -> int:
     cli = Adopt("adopt", args)
-    result = adopt(
-        network=cli.need("network", "--network my_project.Net"),
-        weights=cli.need("weights", "--weights model.pt"),
-        out=cli.need("out", "--out runs/original"),
-        data=instantiate(cli.need("data", "--data Table --data.path train.csv"), DataModule),
-        **{name: cli.options[name] for name in (*RECIPE, "accuracy")},
-    )
+    weights, accuracy = cli.need("weights", "--weights model.pt"), cli.options["accuracy"]
+    result = adopt(weights=weights, accuracy=accuracy, **recipe_options(cli))
     print_adopted(result)
     return 0

@@ -10,6 +10,7 @@ from ..auditing.verdict import TOLERANCE
 from ..core.errors import InputError
 from ..datamodules import Request
 from ..evaluation.case import case_of_weights
+from ..evaluation.report import Report
 from ..recipes.trained import Trained
 from ..reporting.terminal import print_report, say
 from ..workflows import audit
@@ -17,7 +18,7 @@ from .cli import Command
 from .train import add_attest_argument
 from .unlearn import add_audit_arguments
 
-PASSED_ON = ("references", "margin", "ulira", "attest", "html", "trainer", "data")
+PASSED_ON = ("references", "margin", "ulira", "attest", "metric", "html", "trainer", "data")
 
 
 class Audit(Command):
@@ -61,15 +62,16 @@ def run(args: list[str]) -> int:
         models = case_of_weights(original, Request(**options["forget"]), options["weights"])
     elif options["original"] or cli.given.get("forget"):
         raise InputError("--original and --forget go with --weights. A run knows its own request.")
-    report = audit(
+    stored = audit(
         models,
         out,
         diagnostics=Diagnostics(**options["diagnostics"]),
         **{name: options[name] for name in PASSED_ON},
     )
-    if not report:
+    if not stored:
         return 0
+    report = Report(**stored)
     print_report(report)
     say(f"The report is {Path(out) / ('report.html' if options['html'] else 'report.json')}.")
     required = options["require"]
-    return 3 if required and any(c["verdict"] != required for c in report["candidates"]) else 0
+    return 3 if required and any(c.verdict != required for c in report.candidates) else 0

@@ -22,8 +22,8 @@ def run(args: list[str]) -> int:
 
     if options.run:
         manifest = Run.open(options.run).manifest
-        paths = [v for v in manifest["recipe"]["data"]["init_args"].values() if isinstance(v, str)]
-        entries = cache.entries_of(manifest["data"]["records"], paths)
+        paths = [v for v in manifest.recipe["data"]["init_args"].values() if isinstance(v, str)]
+        entries = cache.entries_of(manifest.data.records, paths)
     else:
         entries = cache.entries()
     counts, sizes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
@@ -34,7 +34,7 @@ def run(args: list[str]) -> int:
             entry.path.parent.name,
         )
         counts[group] += 1
-        sizes[group] += sum(file.stat().st_size for file in entry.path.glob("*"))
+        sizes[group] += sum(file.stat().st_size for file in entry.path.rglob("*"))
     for group in sorted(counts):
         print(f"{counts[group]:6} {group[1]:11}{sizes[group] / 2**20:9.1f} MiB  {group[0]}")
     if options.action == "remove":

@@ -17,6 +17,7 @@ from ..reporting.terminal import print_unlearned
 from ..store.run import Run
 from ..workflows import unlearn
 from .cli import SUPPLIED, Command
+from .train import add_metric_argument
 
 
 def add_audit_arguments(parser: LightningArgumentParser) -> None:
@@ -29,6 +30,7 @@ def add_audit_arguments(parser: LightningArgumentParser) -> None:
         help="How many retrained models to compare with. 0 trains no extra model of any kind.",
     )
     parser.add_class_arguments(Diagnostics, "diagnostics")
+    add_metric_argument(parser)
     parser.add_argument(
         "--data",
         type=dict[str, Any] | None,
@@ -61,7 +63,7 @@ class Unlearn(Command):
             return []
         path, original = given["model"]["class_path"], given.get("original")
         kind = "classes" if (given.get("forget") or {}).get("classes") else "records"
-        recipe = Run.open(original).manifest["recipe"]["model"] if original else {}
+        recipe = Run.open(original).manifest.recipe.get("model", {}) if original else {}
         defaults = plain(import_class(path, Unlearner).defaults(kind, recipe))
         return ["--model", json.dumps({"class_path": path, "init_args": defaults})]
 
@@ -87,20 +89,21 @@ def run(args: list[str]) -> int:
                 "trials",
                 "curves",
                 "trainer",
+                "metric",
                 "seed",
             )
         },
     )
     manifest = result.manifest
-    if manifest["status"] == "diverged":
+    if manifest.status == "diverged":
         raise RunError(
-            f"The run diverged. {manifest['stop_reason']} The weights of epoch "
-            f"{manifest['epoch']} are in {result.path}. Lower --model.lr."
+            f"The run diverged. {manifest.stop_reason} The weights of epoch "
+            f"{manifest.epoch} are in {result.path}. Lower --model.lr."
         )
     if result.finished:
         print_unlearned(result)
-        options = manifest["method"]["init_args"]
+        options = manifest.method["init_args"]
         # A rate of 0, or no epochs, asks for no change.
-        if not manifest["changed"] and 0 not in (options.get("lr"), options.get("epochs")):
+        if not manifest.changed and 0 not in (options.get("lr"), options.get("epochs")):
             raise RunError("Nothing was forgotten. Try --tune, or another method.")
     return 0

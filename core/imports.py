@@ -23,7 +23,7 @@ class _Guard:
     """Finds modules as Python does, and refuses those that lie in a run folder."""
 
     def __init__(self) -> None:
-        self.run_around = cache(_run_around)
+        self.run_around = cache(run_around)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: Any = None
@@ -64,7 +64,8 @@ def import_path(path: str) -> Any:
         ) from error
 
 
-def _run_around(folder: Path) -> Path | None:
+def run_around(folder: Path) -> Path | None:
+    """The run folder that holds this one, if any."""
     real = folder.resolve()
     return next(filter(_is_run, (real, *real.parents)), None)
 

@@ -9,6 +9,7 @@ from .datasets.cifar import CIFAR10, CIFAR100
 from .datasets.covid import COVID19
 from .datasets.digits import Digits
 from .datasets.image_folder import ImageFolder
+from .datasets.lightning import LightningData
 from .datasets.mnist import MNIST
 from .datasets.modelnet import ModelNet10
 from .datasets.mufac import MuFac
@@ -31,6 +32,7 @@ __all__ = [
     "Digits",
     "ImageFolder",
     "InMemory",
+    "LightningData",
     "Loader",
     "Location30",
     "ModelNet10",

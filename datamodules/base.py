@@ -14,20 +14,30 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor, nn
 
 from ..core.errors import InputError, listing
+from ..core.inputs import as_batch
 from ..core.settings import Settings, class_path
 from ..networks import preprocessing_of
 from ..networks.identity import identity_of
-from ..networks.taps import device_of
+from ..networks.running import device_of
 from ..store import cache
 from ..store.code import code_digest, modules_of
 from ..store.hashing import derive_seed, digest
 from .batches import Batch, Loader, Pass
 from .preprocessing import Encoder, Preprocessing
 from .readers.sources import signature
-from .records import TEST, TRAIN, UNSEEN, Records
+from .records import TEST, TRAIN, UNSEEN, VALIDATION, Records
 from .request import Request
 from .sampling import partition, partition_by_id, sample, sample_by_id
 from .split import Split
+
+
+class Feeder(nn.Module):
+    """A network that makes its own inputs from rows."""
+
+    padded = False
+
+    def feed(self, data: "DataModule", rows: np.ndarray) -> Any:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,10 @@ class DataModule(Settings, LightningDataModule):
     held_out_option: ClassVar[str | None] = None
 
     def __post_init__(self) -> None:
+        # For a model that makes its own inputs from rows.
+        self.feeder: Feeder | None = None
+        # Set where `relabelled` has replaced them.
+        self.true_labels: np.ndarray | None = None
         self._on_device: dict[torch.device, Tensor | None] = {}
         # Views of this data share these.
         self._fitted: dict[str, Preprocessing | None] = {}
@@ -118,6 +132,9 @@ class DataModule(Settings, LightningDataModule):
             [slot.name for slot in self.preprocessing.slots if slot] if self.preprocessing else []
         )
         return f" The inputs are {listing(names, 40)}." if names else ""
+
+    def about_classes(self) -> str:
+        return f" The classes are {listing(self.records.classes, 30)}; --data.classes changes them."
 
     def other_preprocessing(self) -> Iterator[tuple[str, "DataModule"]]:
         """The same rows under other common options, to check an adopted model against."""
@@ -173,8 +190,10 @@ class DataModule(Settings, LightningDataModule):
             )
         unseen = spare if len(spare) else unseen if len(unseen) else test
         # A copy of a training row is not a non-member.
-        unseen = unseen[~np.isin(records.contents[unseen], records.contents[train])]
-        return Split(train, test, unseen, shadow)
+        validation = np.flatnonzero(records.parts == VALIDATION)
+        seen = records.contents[np.concatenate([train, validation])]
+        unseen = unseen[~np.isin(records.contents[unseen], seen)]
+        return Split(train, test, unseen, shadow, validation=validation)
 
     def forgetting(self, request: Request | None = None, **options: Any) -> Self:
         """This data with one more request on it, as in `data.forgetting(classes=[3])`."""
@@ -221,8 +240,17 @@ class DataModule(Settings, LightningDataModule):
 
     def for_network(self, network: nn.Module) -> Self:
         """This data through the network's own preprocessing, where that is known."""
+        if isinstance(network, Feeder):
+            return self._view(feeder=network)
         fitted = preprocessing_of(network)
         return self.with_preprocessing(self.load_preprocessing(fitted) if fitted else None)
+
+    def unfed(self) -> Self:
+        """The rows as they are stored, and not as some model takes them."""
+        return self if self.feeder is None else self._view(feeder=None)
+
+    def relabelled(self, labels: np.ndarray) -> Self:
+        return self._view(records=replace(self.records, y=labels), true_labels=self.records.y)
 
     def example_for(self, network: nn.Module) -> Tensor:
         """Two retained rows, to try the network on."""
@@ -271,15 +299,29 @@ class DataModule(Settings, LightningDataModule):
         device: torch.device | str = "cpu",
         generator: torch.Generator | None = None,
     ) -> Tensor:
+        if self.feeder is not None:
+            return self.feeder.feed(self.unfed(), rows).to(device)
         if fitted := self.preprocessing:
             if fitted.fingerprint not in self._encoders:
                 self._encoders[fitted.fingerprint] = fitted.encoder(self.records)
             x = self._encoders[fitted.fingerprint](self.records.x[rows])
             return self.transform(torch.from_numpy(x).to(device), generator)
+        if self.records.x.dtype.names:
+            return self.several_inputs(self.records.take(rows)[:, 0]).to(device)
         stored = self._resident(torch.device(device))
         if stored is None:
             return self.transform(torch.from_numpy(self.records.take(rows)).to(device), generator)
         return self.transform(stored[torch.from_numpy(rows).to(device)], generator)
+
+    @property
+    def padded(self) -> bool:
+        """Whether rows are padded to the longest that they come with, so that fewer are better."""
+        return self.feeder is not None and self.feeder.padded
+
+    def several_inputs(self, values: np.ndarray) -> Any:
+        """From a structured array, whose fields are named by position or by argument."""
+        parts = {name: torch.from_numpy(values[name].copy()) for name in values.dtype.names or ()}
+        return as_batch(tuple(parts.values()) if "0" in parts else parts)
 
     def batch(
         self, rows: Tensor, device: torch.device, generator: torch.Generator | None = None

@@ -81,6 +81,7 @@ class Loader:
             rows, sizes = walk.order(generator), walk.sizes()
             values = BLOCK_VALUES.get(self.device.type, BLOCK_VALUES["cpu"])
             step = max(1, values // (prod(self.data.input_shape) * walk.batch_size))
+            step = 1 if self.data.padded else step
             blocks = [sizes[start : start + step] for start in range(0, len(sizes), step)]
             for block, some in zip(blocks, rows.split([sum(b) for b in blocks]), strict=False):
                 whole = self.data.batch(some, self.device, generator if walk.augment else None)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core.errors import InputError, listing
 from ..core.settings import plain
+from ..store.ledger import Asked
 from .records import Records
 from .sampling import shuffled
 from .split import Split
@@ -82,18 +83,19 @@ class Request:
         }
         return replace(self, **changes)
 
-    def summary(self, records: Records, rows: Split) -> dict[str, Any]:
+    def summary(self, records: Records, rows: Split) -> Asked:
         """What was asked, for a reader. `rows` are those after the request."""
         people = None if records.groups is None else set(records.groups[rows.forget].tolist())
         matched = people if self.groups is not None else set(records.ids[rows.forget].tolist())
-        return self.options() | {
-            "kind": self.kind,
-            "class_names": [records.classes[label] for label in rows.classes],
-            "rows": len(rows.forget),
-            "people": None if people is None else len(people),
-            "training_rows": len(rows.train),
-            "not_in_training": [name for name in self.named or () if name not in (matched or ())],
-        }
+        return Asked(
+            **self.options(),
+            kind=self.kind,
+            class_names=[records.classes[label] for label in rows.classes],
+            rows=len(rows.forget),
+            people=None if people is None else len(people),
+            training_rows=len(rows.train),
+            not_in_training=[name for name in self.named or () if name not in (matched or ())],
+        )
 
     def apply(self, records: Records, rows: Split) -> Split:
         """The rows after this request, on top of any that `rows` already has."""
@@ -120,18 +122,26 @@ class Request:
                 f"The request selects all {len(train)} training rows and leaves nothing to "
                 "retain. Ask for less, or delete the model."
             )
-        removed = rows.removed_classes + classes
+        seen = np.concatenate([train, rows.validation])
         rows = replace(
-            rows, train=train, forget=forget, classes=classes, removed_classes=removed, before=rows
+            rows,
+            train=train,
+            forget=forget,
+            classes=classes,
+            removed_classes=rows.removed_classes + classes,
+            before=rows,
+            validation=rows.validation[~np.isin(records.y[rows.validation], classes)],
         )
         if self.named is not None:
             # Nothing of those who asked is used again, not even as a held-out row.
             asked = self._is_named(records)
-            kept = {name: getattr(rows, name) for name in ("test", "unseen", "shadow")}
+            kept = {
+                name: getattr(rows, name) for name in ("test", "unseen", "shadow", "validation")
+            }
             rows = replace(rows, **{name: some[~asked[some]] for name, some in kept.items()})
         if self.groups is not None:
             # A person's other rows resemble theirs, so non-members are people never trained on.
-            strangers = ~np.isin(records.keys[rows.unseen], records.keys[train])
+            strangers = ~np.isin(records.keys[rows.unseen], records.keys[seen])
             rows = replace(rows, unseen=rows.unseen[strangers])
         return rows
 

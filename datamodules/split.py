@@ -19,6 +19,7 @@ class Split:
         test: Held out, for accuracy.
         unseen: Held out, as non-members. None is a copy of a training row.
         shadow: Reserved for shadow models.
+        validation: What the user's own training stops by. They are no non-members.
         forget: The part of `train` that the current request removes.
         classes: The classes that the current request removes.
         removed_classes: The classes that this and earlier requests removed.
@@ -33,6 +34,7 @@ class Split:
     classes: tuple[int, ...] = ()
     removed_classes: tuple[int, ...] = ()
     before: "Split | None" = None
+    validation: np.ndarray = field(default_factory=no_rows)
 
     def history(self) -> list["Split"]:
         """The rows before any request, and after each."""
@@ -58,4 +60,5 @@ class Split:
         return "classes" if self.classes else "records"
 
     def fingerprint(self) -> str:
-        return digest(self.train, self.test, self.unseen, self.shadow, self.forget)
+        parts = self.train, self.test, self.unseen, self.shadow, self.forget
+        return digest(*parts, *[self.validation] * bool(len(self.validation)))

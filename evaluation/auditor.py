@@ -1,6 +1,7 @@
 """Score models on the audit rows of one request, and judge them against its retrains."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,19 +16,23 @@ from ..auditing.evidence import Test, recovery_metrics, tests_for
 from ..auditing.legacy import gap_metrics, legacy_metrics
 from ..auditing.membership import attack_metrics
 from ..auditing.metrics import (
+    CKA_REFERENCES,
     Diagnostics,
     accuracy_metrics,
     forest_metrics,
     leave_one_out,
     mean_metrics,
 )
+from ..auditing.references import ReferenceScores
 from ..auditing.regime import mirage_reading
-from ..auditing.verdict import TOLERANCE, Findings, PassCriteria, decide, object_to, table_of
+from ..auditing.utility import levels, utility_metrics
+from ..auditing.verdict import TOLERANCE, Findings, Judgement, PassCriteria, decide
 from ..core.errors import InputError
 from ..datamodules import DataModule
 from ..datamodules.eval_sets import eval_set_of
 from ..networks import Taps, find_taps
-from ..networks.taps import find_head, moved
+from ..networks.running import has_layers, moved
+from ..networks.taps import find_head, plain_weight
 from ..store import cache
 from ..store.hashing import digest
 from . import controls, relearning
@@ -50,6 +55,7 @@ class Auditor:
     Attributes:
         data: The data, with the request under examination.
         original: The model before that request, if it still exists.
+        metric: The user's measure of a model's quality.
         cached: Keep outputs in the cache, for other audits.
         doubts: Why the references may be no yardstick. With any, nothing is consistent.
     """
@@ -63,6 +69,7 @@ class Auditor:
     margin: float = TOLERANCE
     layers: list[str] | None = None
     head: str | None = None
+    metric: str | None = None
     cached: bool = False
     doubts: Sequence[str] = ()
 
@@ -76,11 +83,24 @@ class Auditor:
     @cached_property
     def taps(self) -> Taps:
         network = self._any_network
+        if not has_layers(network):
+            return Taps({})
         return find_taps(network, self.data.example_for(network), self.layers)
 
     @cached_property
-    def retrains(self) -> list[Outputs]:
-        return [self.observe(network) for network in self.references]
+    def retrains(self) -> ReferenceScores:
+        """Each is loaded, scored and let go. Past the first few, only per-row results stay."""
+        found: list[Outputs] = []
+        for network in self.references:
+            found.append(self.observe(network))
+            if len(found) > CKA_REFERENCES + 1:
+                some = ReferenceScores(found[:CKA_REFERENCES])
+                self.metrics(found[-1], some)
+                for test in self.tests:
+                    with suppress(Undefined):
+                        test.measure(found[-1], some)
+                found[-1] = found[-1].reduced()
+        return ReferenceScores(found)
 
     @cached_property
     def controls(self) -> dict[str, Outputs]:
@@ -88,9 +108,8 @@ class Auditor:
         if self.original is None:
             return {}
         networks = {"original": self.original}
-        head = find_head(self.original, self.data.example_for(self.original), self.head)
-        linear = head is not None and isinstance(self.original.get_submodule(head), nn.Linear)
-        if head and linear and self.eval_set.classes and self._calibrated:
+        head = self._linear_head(self.original) if self.eval_set.classes else None
+        if head and self._calibrated:
             networks["masked logit"] = controls.masked(self.original, head, self.eval_set.classes)
             with moved([self.original], self.device):
                 networks["last-layer LEACE"] = controls.erased(self.original, head, self.data).cpu()
@@ -105,11 +124,13 @@ class Auditor:
     @cached_property
     def criteria(self) -> PassCriteria:
         found = {name: self.findings(outputs) for name, outputs in self.controls.items()}
-        accuracies = [
-            accuracy_metrics(self.eval_set, r).get("accuracy/test") for r in self.retrains
-        ]
-        level = float(np.mean(accuracies)) if accuracies and None not in accuracies else None  # type: ignore[arg-type]
-        criteria = PassCriteria.of(self.tests, found, len(self.retrains), level, self.margin)
+        quality = levels([self._quality(retrain) for retrain in self.retrains], self.metric)
+        criteria = PassCriteria.of(self.tests, found, len(self.retrains), quality, self.margin)
+        if self.eval_set.classes and not self.taps.layers:
+            criteria.obstacles.append(
+                "The model shows only its outputs, and masking those would pass any test of them. "
+                "For a class, give the recipe an `expose` method."
+            )
         if len(self.eval_set.unseen) == 0:
             criteria.obstacles[:] = [
                 "There are no held-out rows to compare with. Those of a request about people must "
@@ -143,6 +164,8 @@ class Auditor:
             return {"relearn": relearning.relearn(network, data, eval_set)}
 
         with moved([network], self.device):
+            if not has_layers(network):
+                return observe(network, data, eval_set, None)
             outputs = observe(network, data, eval_set, self.taps, cached=self.cached)
             if self._calibrated and self.cached:
                 key = [data.key_for(network), data.rows.fingerprint()]
@@ -159,24 +182,32 @@ class Auditor:
     def findings(self, outputs: Outputs, extra: Sequence[Test] = ()) -> Findings:
         return Findings.of(outputs, [*self.tests, *extra], self._null)
 
-    def judge(
-        self, outputs: Outputs, extra: Sequence[Test] = (), exact: bool = False
-    ) -> dict[str, Any]:
-        """A model's verdict, its reasons, and the tests behind them."""
-        found = self.findings(outputs, extra)
-        accuracy = accuracy_metrics(self.eval_set, outputs).get("accuracy/test")
-        verdict, reasons = decide(found, accuracy, self.criteria, not (exact or self.doubts))
-        entry = {"verdict": verdict, "reasons": reasons, "tests": table_of(found, self.criteria)}
+    def judge(self, outputs: Outputs, extra: Sequence[Test] = (), exact: bool = False) -> Judgement:
+        found, accusing = self.findings(outputs, extra), not (exact or self.doubts)
+        judgement = decide(found, self._quality(outputs), self.criteria, accusing)
         for doubt in reversed(self.doubts):
-            object_to(entry, "inconclusive", doubt)
-        return entry
+            judgement = judgement.objected("inconclusive", doubt)
+        return judgement
 
     def describe(self, outputs: Outputs) -> dict[str, Any]:
-        """All of a model's metrics, and Mirage's reading of them."""
+        """A report's `metrics`, `absent` and `mirage` for a model."""
         metrics, level = self.metrics(outputs, self.retrains), mean_metrics(self.retrain_metrics)
         metrics.include(gap_metrics(metrics, level))
         reading = mirage_reading(metrics, level)
         return {"metrics": dict(metrics), "absent": metrics.absent, "mirage": reading}
+
+    def _quality(self, outputs: Outputs) -> Metrics:
+        own = utility_metrics(self.eval_set, outputs, self.metric)
+        return accuracy_metrics(self.eval_set, outputs).include(own)
+
+    def _linear_head(self, network: nn.Module) -> str | None:
+        """The head, if it has plain weights for every class."""
+        if not has_layers(network):
+            return None
+        head = find_head(network, self.data.example_for(network), self.head)
+        layer = network.get_submodule(head or "")
+        whole = isinstance(layer, nn.Linear) and layer.out_features == self.data.num_classes
+        return head if whole and plain_weight(layer) is not None else None
 
     @property
     def _calibrated(self) -> bool:
@@ -194,7 +225,7 @@ class Auditor:
 
     def metrics(self, outputs: Outputs, others: Sequence[Outputs]) -> Metrics:
         eval_set = self.eval_set
-        metrics = accuracy_metrics(eval_set, outputs)
+        metrics = self._quality(outputs)
         metrics.include(forest_metrics(eval_set, outputs, self.forest))
         metrics.include(attack_metrics(eval_set, outputs, others))
         metrics.include(self.diagnostics(eval_set, outputs, self.controls.get("original"), others))

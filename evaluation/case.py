@@ -9,26 +9,31 @@ from torch import nn
 
 from ..core.errors import InputError
 from ..datamodules import DataModule, Request
-from ..networks.notes import note
-from ..recipes import BuiltInRecipe
+from ..recipes import Training
 from ..recipes.trained import Trained, ancestors, network_of
-from ..store.files import read_json
-from ..store.hashing import weights_digest
-from ..store.run import PREPROCESSING, Run
-from ..store.weights import misfits, weights_for
+from ..store.ledger import Entry
+from ..store.run import Run
 
 RESERVED = ("original", "retrain", "masked logit", "last-layer LEACE")
-FROM_MANIFEST = ("method", "status", "epoch", "stop_reason", "changed", "cost", "seed", "weights")
+FROM_MANIFEST = ("method", "status", "epoch", "stop_reason", "cost", "seed", "quality")
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """`about` goes into the report as it is."""
+    """`weights` is its hash."""
 
     name: str
     network: nn.Module
-    about: dict[str, Any]
+    path: Path
+    weights: str
     run: Run | None = None
+
+    def about(self) -> dict[str, Any]:
+        """Its fields in the report."""
+        made = (
+            {name: getattr(self.run.manifest, name) for name in FROM_MANIFEST} if self.run else {}
+        )
+        return {"name": self.name, "path": str(self.path), "weights": self.weights, **made}
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,9 @@ class Case:
         parents: The run that each request was made of; None if it is gone.
     """
 
-    recipe: BuiltInRecipe
+    recipe: Training
     data: DataModule
-    requests: list[dict[str, Any]]
+    requests: list[Entry]
     parents: list[Run | None]
     candidates: list[Candidate]
 
@@ -53,10 +58,10 @@ class Case:
 
     def config(self) -> dict[str, Any]:
         """The options of `vestige audit` that name this case."""
-        paths = [candidate.about["path"] for candidate in self.candidates]
+        paths = [str(candidate.path) for candidate in self.candidates]
         if self.candidates[0].run or not self.parents[-1]:
             return {"runs": paths}
-        forget = Request(**self.requests[-1]).options()
+        forget = Request(**self.requests[-1].request()).options()
         return {"weights": paths, "original": str(self.parents[-1].path), "forget": forget}
 
 
@@ -65,7 +70,7 @@ def case_of_runs(paths: Sequence[Path | str], moved: dict[str, Any] | None) -> C
     if not runs:
         raise InputError("Name the run folders to audit, or give --weights.")
     for run in runs:
-        if not run.manifest["requests"]:
+        if not run.manifest.requests:
             raise InputError(f"{run.path} has unlearned nothing. Audit a run of `vestige unlearn`.")
         if _question(run) != _question(runs[0]):
             raise InputError(
@@ -75,14 +80,11 @@ def case_of_runs(paths: Sequence[Path | str], moved: dict[str, Any] | None) -> C
     first = Trained.open(runs[0].path, moved)
     candidates = [
         Candidate(
-            name,
-            network_of(run, first.recipe, first.data),
-            {"path": str(run.path), **{key: run.manifest[key] for key in FROM_MANIFEST}},
-            run,
+            name, network_of(run, first.recipe, first.data), run.path, run.manifest.weights, run
         )
         for name, run in zip(names_for([run.path for run in runs]), runs, strict=True)
     ]
-    requests = first.run.manifest["requests"]
+    requests = first.run.manifest.requests
     return Case(first.recipe, first.data, requests, ancestors(first.run), candidates)
 
 
@@ -91,39 +93,12 @@ def case_of_weights(original: Trained, request: Request, files: Sequence[Path | 
     data, paths = original.data.forgetting(request), [Path(f).expanduser().resolve() for f in files]
     candidates, before = [], original.network()
     for name, path in zip(names_for(paths), paths, strict=True):
-        network = read_candidate(path, original.recipe, data, before)
-        found = weights_digest(network.state_dict())
-        changed = found != original.run.manifest["weights"]
-        candidates.append(
-            Candidate(name, network, {"path": str(path), "weights": found, "changed": changed})
-        )
-    requests = [*original.run.manifest["requests"], request.plain()]
+        network, found = original.recipe.read(path, data, before)
+        candidates.append(Candidate(name, network, path, found))
+    requests = [*original.run.manifest.requests, Entry(**request.plain())]
     return Case(
         original.recipe, data, requests, [*ancestors(original.run), original.run], candidates
     )
-
-
-def read_candidate(
-    path: Path, recipe: BuiltInRecipe, data: DataModule, original: nn.Module
-) -> nn.Module:
-    """Someone else's weights, with the `preprocessing.json` beside them, or else the original's."""
-    data, file = data.for_network(original), path.with_name(PREPROCESSING)
-    if brought := bool(data.preprocessing) and file.exists():
-        try:
-            data = data.with_preprocessing(data.load_preprocessing(read_json(file)))
-            data.inputs(data.rows.retain[:2])
-        except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
-            raise InputError(
-                f"{file} is not a preprocessing file for this data ({error!r}). Give it the form "
-                "of the original run's, or move it away from the weights."
-            ) from error
-    network = recipe.new_network(data, 0)
-    state = weights_for(network, path)
-    if problems := misfits(state, network.state_dict()):
-        raise InputError(f"{path} does not fit the original's network. {' '.join(problems)}")
-    network.load_state_dict(state)
-    note(network, borrowed_preprocessing=(bool(data.preprocessing) and not brought) or None)
-    return network
 
 
 def names_for(paths: Sequence[Path]) -> list[str]:
@@ -139,4 +114,4 @@ def names_for(paths: Sequence[Path]) -> list[str]:
 
 def _question(run: Run) -> tuple[object, ...]:
     # Equal weights before the request mean equal data, whichever format hashed it.
-    return run.manifest["lineage"][-1]["weights"], run.manifest["data"]["split"]
+    return run.manifest.lineage[-1].weights, run.manifest.data.split

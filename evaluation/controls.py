@@ -1,31 +1,29 @@
 """Fakes that look forgotten and are not. An audit that passes one cannot be trusted."""
 
-import copy
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor, nn
 
 from ..auditing.recovery import leace
+from ..core.task import LOWEST_LOGIT
 from ..datamodules import DataModule
 from ..datamodules.sampling import sample
 from ..networks import Taps
+from ..networks.running import copy_of
 from ..networks.taps import INPUT
 from .observe import read
-
-# Low enough never to win, and near enough to be relearned.
-MASKED_LOGIT = -30.0
 
 
 def masked(network: nn.Module, head: str, classes: tuple[int, ...]) -> nn.Module:
     """The same network, except that it never names these classes."""
-    fake = copy.deepcopy(network)
+    fake = copy_of(network)
     layer = fake.get_submodule(head)
     assert isinstance(layer, nn.Linear)
     if layer.bias is None:
         layer.bias = nn.Parameter(layer.weight.new_zeros(layer.out_features))
     layer.weight.data[list(classes)] = 0
-    layer.bias.data[list(classes)] = MASKED_LOGIT
+    layer.bias.data[list(classes)] = LOWEST_LOGIT
     return fake
 
 
@@ -51,7 +49,7 @@ class Eraser:
 
 def rescaled(network: nn.Module, head: str, factor: float) -> nn.Module:
     """The same network, only less sure of everything."""
-    fake = copy.deepcopy(network)
+    fake = copy_of(network)
     for weight in fake.get_submodule(head).parameters():
         weight.data.mul_(factor)
     return fake

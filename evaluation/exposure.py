@@ -10,13 +10,14 @@ from torch import nn
 from ..auditing import attacks
 from ..datamodules import DataModule, Request
 from ..datamodules.sampling import hash_keys
-from ..networks.taps import moved
-from ..recipes import BuiltInRecipe
+from ..networks.running import moved
+from ..recipes import Training
 from ..recipes.trainers import device_for
 from ..store.hashing import derive_seed
 from ..store.tables import write_csv
 from .observe import logits_of
 from .references import train_all
+from .report import ExposureChange
 
 FOLDS, REPEATS = 3, 2
 # A row counts as exposed if it outscores this share of the non-members.
@@ -37,7 +38,7 @@ class Exposure:
 
     @classmethod
     def train(
-        cls, recipe: BuiltInRecipe, data: DataModule, training: np.ndarray, trainer: dict[str, Any]
+        cls, recipe: Training, data: DataModule, training: np.ndarray, trainer: dict[str, Any]
     ) -> "Exposure":
         """The models train on parts of `training`. Scores cover `data.rows.train`."""
         rows = np.concatenate([data.rows.train, data.rows.unseen])
@@ -72,7 +73,7 @@ class Exposure:
 
 
 def riskiest(
-    recipe: BuiltInRecipe,
+    recipe: Training,
     data: DataModule,
     network: nn.Module,
     request: Request,
@@ -104,12 +105,12 @@ def write_rankings(folder: Path, rankings: dict[str, list[dict[str, Any]]]) -> N
 
 
 def exposure_changes(
-    recipe: BuiltInRecipe,
+    recipe: Training,
     data: DataModule,
     original: nn.Module,
     models: dict[str, nn.Module],
     trainer: dict[str, Any],
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+) -> tuple[list[ExposureChange], list[dict[str, Any]]]:
     """Whether each model protects the forgotten rows, and which retained rows it newly exposes.
 
     Removing outliers can turn their neighbours into outliers, so the attack on the unlearned
@@ -125,11 +126,9 @@ def exposure_changes(
         **{k: later.of(v)[1] for k, v in models.items()},
     }.items():
         new = ~forgotten & (after > EXPOSED) & (before <= EXPOSED)
-        shares = (float((after[side] > EXPOSED).mean()) for side in (forgotten, ~forgotten))
+        gone, kept = (float((after[side] > EXPOSED).mean()) for side in (forgotten, ~forgotten))
         summary.append(
-            dict(
-                zip(("forgotten", "retained"), shares, strict=True), name=name, newly=int(new.sum())
-            )
+            ExposureChange(name=name, forgotten=gone, retained=kept, newly=int(new.sum()))
         )
         for at in sorted(np.flatnonzero(new), key=lambda at: before[at] - after[at]):
             person = {} if records.groups is None else {"person": str(records.groups[rows[at]])}

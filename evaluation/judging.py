@@ -1,7 +1,7 @@
 """Every check behind a verdict. The command and the Python function both go through here."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,52 +10,63 @@ from torch import nn
 
 from ..auditing import Outputs
 from ..auditing.evidence import Test
-from ..auditing.verdict import object_to
-from ..datamodules import DataModule, Split
+from ..auditing.verdict import Judgement, Verdict
+from ..core.inputs import same_inputs
+from ..datamodules import DataModule
 from ..lightning_modules.outcome import Outcome, same_parameters
 from ..lightning_modules.refitting import running_statistics
 from ..networks.notes import noted
-from ..networks.taps import moved
+from ..recipes.model import RecipeModel
 from .auditor import Auditor
-from .observe import logits_of
+from .report import Fault, Judged
 
-# How far the references' accuracy may lie from the original's, before other allowances.
-RECIPE_TOLERANCE = 0.03
+UNCHANGED = "Nothing was unlearned: these are the original's weights."
 
 
-def verdict_on(
+@dataclass(frozen=True)
+class Decision:
+    """A model's verdict, with its `faults` and its verdicts on the `earlier` requests.
+
+    `exact` says that it was made without the forgotten rows, and that nothing speaks against that.
+    """
+
+    judgement: Judgement
+    exact: bool
+    faults: list[Fault]
+    earlier: list[Judgement]
+
+    def entry(self, **about: Any) -> Judged:
+        about["changed"] = all(fault.reason != UNCHANGED for fault in self.faults)
+        return Judged(**vars(self.judgement), exact=self.exact, faults=self.faults, **about)
+
+
+def decide_on(
     network: nn.Module,
     outputs: Outputs,
     auditor: Auditor,
     earlier: Sequence[Auditor],
     extra: Sequence[Test] = (),
-) -> dict[str, Any]:
-    """`verdict`, `reasons` and `tests`, with the model's `faults` and its `earlier` verdicts.
-
-    `exact` says that it was made without the forgotten rows, and that nothing speaks against that.
-    """
-    faults = faults_of(network, auditor)
+) -> Decision:
+    faults = faults_of(network, outputs, auditor)
     exact = Outcome.of(network).exact and not faults and not auditor.doubts
-    entry = auditor.judge(outputs, extra, exact)
-    entry.update(exact=exact, faults=faults, earlier=[])
-    objections = [(fault["verdict"], fault["reason"]) for fault in faults]
+    judgement, objections, rechecked = auditor.judge(outputs, extra, exact), list(faults), []
     for number, then in enumerate(earlier, 1):
         found = then.judge(then.observe(network), exact=exact)
-        if found["verdict"] == "residual":
-            first = found["reasons"][len(auditor.doubts)]
-            objections.append(("residual", f"Earlier request {number} fails a test. {first}"))
+        if found.verdict == "residual":
+            reason = f"Earlier request {number} fails a test. {found.reasons[len(auditor.doubts)]}"
+            objections.append(Fault(verdict="residual", reason=reason))
         for fault in faults:
-            object_to(found, "inconclusive", fault["reason"])
-        entry["earlier"].append(found | {"exact": exact})
+            found = found.objected("inconclusive", fault.reason)
+        rechecked.append(found)
     # The gravest goes last, and so stands first.
-    for verdict, reason in sorted(objections, key=lambda pair: pair[0] == "residual"):
-        object_to(entry, verdict, reason)
-    return entry
+    for fault in sorted(objections, key=lambda fault: fault.verdict == "residual"):
+        judgement = judgement.objected(fault.verdict, fault.reason)
+    return Decision(judgement, exact, faults, rechecked)
 
 
-def faults_of(network: nn.Module, auditor: Auditor) -> list[dict[str, str]]:
-    """What rules a model out whatever the tests say, each with the verdict that it allows."""
-    outcome, original, found = Outcome.of(network), auditor.original, []
+def faults_of(network: nn.Module, outputs: Outputs, auditor: Auditor) -> list[Fault]:
+    outcome, original = Outcome.of(network), auditor.original
+    found: list[tuple[Verdict, str]] = []
     if outcome.old_statistics or _keeps_statistics(network, auditor):
         reason = (
             "Its BatchNorm statistics were not computed anew from the retained rows, and may "
@@ -63,11 +74,19 @@ def faults_of(network: nn.Module, auditor: Auditor) -> list[dict[str, str]]:
         )
         found.append(("inconclusive", reason))
     found += _preprocessing_faults(network, auditor.data)
+    if _keeps_inputs(network, auditor):
+        reason = "It has the original's preprocessing, which was fitted with the forgotten rows."
+        found.append(("residual", reason))
     if outcome.failure:
         found.append(("inconclusive", f"The run failed. {outcome.failure}"))
-    if not outcome.changed or (original is not None and same_parameters(network, original)):
-        found.append(("residual", "Nothing was unlearned: these are the original's weights."))
-    return [{"verdict": verdict, "reason": reason} for verdict, reason in found]
+    same = original is not None and (
+        same_parameters(network, original)
+        or np.array_equal(outputs.logits, auditor.controls["original"].logits)
+    )
+    # Trees that are trained anew without a few rows may well come out the same.
+    if not outcome.changed or (same and not outcome.exact):
+        found.append(("residual", UNCHANGED))
+    return [Fault(verdict=verdict, reason=reason) for verdict, reason in found]
 
 
 def earlier_auditors(latest: Auditor, originals: Sequence[nn.Module | None]) -> list[Auditor]:
@@ -80,27 +99,16 @@ def earlier_auditors(latest: Auditor, originals: Sequence[nn.Module | None]) -> 
     return found
 
 
-def recipe_doubt(auditor: Auditor, network: nn.Module, then: Split, remedy: str) -> str | None:
-    """References that differ in accuracy from `network`, trained on `then`, are no yardstick."""
-    eval_set, rows = auditor.eval_set, auditor.data.rows
-    # A retrain has less data, so it may do somewhat worse.
-    removed = 0 if rows.classes else 1 - len(rows.retain) / len(then.retain)
-    for name, at in (("held-out", eval_set.test), ("training", eval_set.retain)):
-        if len(at) == 0 or not auditor.references:
-            continue
-        with moved([network], auditor.device):
-            logits = logits_of(network, auditor.data, eval_set.rows[at])
-        logits[:, list(rows.removed_classes)] = -np.inf
-        own = logits.argmax(1) == eval_set.labels[at]
-        theirs = np.array([r.logits[at].argmax(1) == eval_set.labels[at] for r in auditor.retrains])
-        noise = np.sqrt((own != theirs).mean() / len(at) + theirs.mean(1).var())
-        if abs(own.mean() - theirs.mean()) > RECIPE_TOLERANCE + removed / 5 + 2 * noise:
-            return (
-                f"The training recipe is wrong: retraining with it gives a {name} accuracy of "
-                f"{theirs.mean():.3f}, and the original has {own.mean():.3f}. The references are "
-                f"then no yardstick. {remedy}"
-            )
-    return None
+def _keeps_inputs(network: nn.Module, auditor: Auditor) -> bool:
+    """Whether a recipe's model prepares its inputs as the original does, and unlike a retrain."""
+    if not (isinstance(network, RecipeModel) and auditor.original and auditor.references):
+        return False
+    rows = auditor.data.rows.retain[:256]
+    own, old, new = (
+        auditor.data.for_network(model).inputs(rows)
+        for model in (network, auditor.original, auditor.references[0])
+    )
+    return same_inputs(own, old) and not same_inputs(new, old)
 
 
 def _keeps_statistics(network: nn.Module, auditor: Auditor) -> bool:
@@ -117,7 +125,7 @@ def _keeps_statistics(network: nn.Module, auditor: Auditor) -> bool:
     return bool(unchanged(network).difference(*map(unchanged, auditor.references[:1])))
 
 
-def _preprocessing_faults(network: nn.Module, data: DataModule) -> list[tuple[str, str]]:
+def _preprocessing_faults(network: nn.Module, data: DataModule) -> list[tuple[Verdict, str]]:
     own, clean = data.for_network(network).preprocessing, data.fitted_on(data.rows.retain)
     if own is None or clean is None or own.is_part_of(clean):
         return []

@@ -10,7 +10,8 @@ from torch import nn
 from ..auditing import EvalSet, Outputs
 from ..datamodules import DataModule
 from ..networks import Taps, evaluating
-from ..networks.taps import device_of
+from ..networks.running import device_of, forward, has_layers
+from ..recipes.model import RecipeModel
 from ..store import cache
 from ..store.hashing import digest
 
@@ -23,13 +24,17 @@ def read(
     network: nn.Module, data: DataModule, rows: np.ndarray, taps: Taps | None = None
 ) -> dict[str, np.ndarray]:
     """The logits and the tapped layers of `rows`, through the network's own preprocessing."""
+    if isinstance(network, RecipeModel) and not has_layers(network):
+        return {LOGITS: network.logits(data, rows)} if len(rows) else {}
     data = data.for_network(network)
     device, parts = device_of(network), defaultdict(list)
     values = BATCH_VALUES.get(device.type, BATCH_VALUES["cpu"])
-    size = int(np.clip(values // np.prod(data.input_shape), 8, 4096))
+    size = int(np.clip(values // np.prod(data.input_shape), 8, 128 if data.padded else 4096))
     with evaluating(network), torch.no_grad(), torch.autocast(device.type, enabled=False):
         for batch in data.in_order(rows, device, size):
-            logits, features = taps.read(network, batch.x) if taps else (network(batch.x), {})
+            logits, features = (
+                taps.read(network, batch.x) if taps else (forward(network, batch.x), {})
+            )
             for name, value in {LOGITS: logits, **features}.items():
                 parts[name].append(value.float())
     return {name: torch.cat(values).cpu().numpy() for name, values in parts.items()}

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ..auditing import Outputs, attacks
-from ..networks.taps import moved
+from ..auditing import Outputs, Undefined, attacks
+from ..auditing.membership import margins_of
+from ..networks.running import moved
 from .auditor import Auditor
 from .exposure import EXPOSED
 from .observe import logits_of
@@ -30,9 +31,11 @@ def record_rows(
     def margins(network: nn.Module, outputs: Outputs) -> np.ndarray:
         with moved([network], auditor.device):
             rest = logits_of(network, data, monitored)
-        return attacks.logit_margin(
-            np.concatenate([rest, outputs.logits[eval_set.attacked]]), records.y[rows]
-        )
+        try:
+            audited = margins_of(eval_set, outputs)
+        except Undefined:
+            audited = np.full(len(eval_set.attacked), np.nan)
+        return np.concatenate([attacks.logit_margin(rest, records.y[monitored]), audited])
 
     twins = data.duplicates()
     columns: dict[str, Any] = {"id": records.ids[rows]}

@@ -13,13 +13,13 @@ from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix
 from torch import nn
 
-from ..auditing import attacks
 from ..auditing.statistics import skill
 from ..core.errors import InputError, listing
 from ..datamodules import DataModule
-from ..datamodules.records import TEST
+from ..datamodules.records import TEST, TRAIN
 from ..datamodules.sampling import sample
 from ..networks.notes import note
+from ..recipes.model import RecipeModel
 from .observe import logits_of
 
 CHECKED_ROWS = 2000
@@ -58,7 +58,7 @@ def held_out(data: DataModule) -> list[str]:
             "There are no held-out rows. An audit needs rows that the model never trained on, "
             f"and cannot split them off afterwards. Give them with {data.held_out_option}."
         ]
-    if len(rows.train) < (data.records.parts != TEST).sum():
+    if len(rows.train) < (data.records.parts == TRAIN).sum():
         return ["The split options leave out rows that the model trained on. Remove them."]
     if len(rows.unseen) < len(rows.test) / 10:
         return ["Nearly all the held-out rows are copies of training rows. Give unseen ones."]
@@ -84,13 +84,12 @@ def as_trained(network: nn.Module, data: DataModule) -> tuple[DataModule, list[s
     for question in data.open_questions():
         rows = question.rows[:CHECKED_ROWS]
         readings = [replace(data, **{question.option: answer}) for answer in question.answers]
-        margins = [
-            attacks.logit_margin(logits_of(network, r, rows), r.records.y[rows]) for r in readings
-        ]
+        hits = [logits_of(network, r, rows).argmax(1) == r.records.y[rows] for r in readings]
+        # Confidence would not do: brighter inputs make many networks surer.
         winners = [
             reading
-            for reading, own in zip(readings, margins, strict=True)
-            if all(_fits_better(own, other) for other in margins if other is not own)
+            for reading, own in zip(readings, hits, strict=True)
+            if all(_better(own, other) for other in hits if other is not own)
         ]
         if winners:
             data = winners[0]
@@ -100,18 +99,13 @@ def as_trained(network: nn.Module, data: DataModule) -> tuple[DataModule, list[s
     return data, problems
 
 
-def _fits_better(margins: np.ndarray, others: np.ndarray) -> bool:
-    won, lost = int((margins > others).sum()), int((margins < others).sum())
-    return won > lost and binomtest(won, won + lost).pvalue < 0.001
-
-
 def behaviour(network: nn.Module, data: DataModule, expected: float | None) -> list[str]:
     """Does the model act on these inputs as it must have on its own?"""
     rows = sample(data.records, data.rows.train, CHECKED_ROWS, "preflight")
     labels, logits = data.records.y[rows], logits_of(network, data, rows)
     if not np.isfinite(logits).all():
         return ["The model's outputs on the training rows are not finite. Check the preprocessing."]
-    predicted = logits.argmax(1)
+    predicted, own_code = logits.argmax(1), isinstance(network, RecipeModel)
     right = predicted == labels
     now = f"The model gets {right.mean():.1%} of its own training rows right"
     problems = []
@@ -128,7 +122,7 @@ def behaviour(network: nn.Module, data: DataModule, expected: float | None) -> l
 
     gains, bare = {}, copy.copy(network)
     note(bare, preprocessing=None)
-    for options, other in () if problems else data.other_preprocessing():
+    for options, other in () if problems or own_code else data.other_preprocessing():
         changed = logits_of(bare, other, rows)
         hits = changed.argmax(1) == labels
         if _better(hits, right) and not _clueless(changed, labels):
@@ -136,7 +130,13 @@ def behaviour(network: nn.Module, data: DataModule, expected: float | None) -> l
     if gains:
         best = max(gains, key=lambda options: gains[options])
         problems.append(f"{now}, but {gains[best]:.1%} with {best}. The preprocessing must differ.")
-    if not problems and _clueless(logits, labels):
+    if not problems and _clueless(logits, labels) and own_code:
+        problems.append(
+            f"{now}, which is about chance. Check that the recipe prepares these rows as your "
+            "training did, and that its outputs are in the order of the classes "
+            f"{listing(data.records.classes)}."
+        )
+    elif not problems and _clueless(logits, labels):
         problems.append(
             f"{now}, which is about chance, so the preprocessing must be wrong. Check the order, "
             f"scale and size of the inputs, or save your own as Arrays.{data.about_inputs()}"

@@ -1,62 +1,76 @@
 """Reference and shadow models. Each is trained once, and then comes from the cache."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from torch import nn
 
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError
+from ..core.watching import among, opened_files
 from ..datamodules import DataModule
 from ..datamodules.sampling import partition
-from ..lightning_modules import Classifier
-from ..lightning_modules.stacked import StackedClassifier
-from ..networks.stacking import Stack, stack
-from ..recipes import BuiltInRecipe
-from ..recipes.options import learning_options
-from ..recipes.trainers import device_for, fit, placed, placement, side_trainer
+from ..recipes import Training
+from ..recipes.trainers import device_for, placed, placement
+from ..recipes.training import Job, Result
 from ..store import cache
-from ..store.files import read_json, read_tensors, snapshot, write_json, write_tensors
-from ..store.hashing import derive_seed
+from ..store.files import read_json, write_json
+from ..store.hashing import derive_seed, digest
 from .shadows import SHADOWS, Shadow
 
 # The MIA-defence paper fits its forest on this share of the shadow rows.
 FITTED = 0.8
-# Past this many weights, arithmetic is the whole cost of a step, and a stack gains nothing.
-STACKED_WEIGHTS = {"cpu": 10**6, "cuda": 2 * 10**7}
-MOST_MEMBERS = 16
 
 
 @dataclass(frozen=True)
 class Reference:
-    """`seconds` is its share of the training time, and `stacked` whether it was shared."""
+    """A model in the cache.
 
-    network: nn.Module
-    seed: int
+    Attributes:
+        seconds: Its share of the training time, and `stacked` whether that was shared.
+        opened: The data's files that its training opened by itself.
+    """
+
+    recipe: Training
+    job: Job
+    path: Path
     seconds: float
     stacked: bool
-    path: Path
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """`data` has the job's training rows, and what is fitted on them."""
-
-    data: DataModule
-    seed: int
-    network: nn.Module
-    key: object
+    opened: list[str]
 
     @property
-    def rows(self) -> np.ndarray:
-        return self.data.rows.retain
+    def seed(self) -> int:
+        return self.job.seed
+
+    @property
+    def network(self) -> nn.Module:
+        """Loaded anew each time, so that many references take no more memory than one."""
+        return self.recipe.restore(self.path, self.job.data)
+
+
+@dataclass(frozen=True)
+class Networks(Sequence[nn.Module]):
+    """The networks of some references, each loaded when it is asked for."""
+
+    references: Sequence[Reference]
+
+    def __len__(self) -> int:
+        return len(self.references)
+
+    @overload
+    def __getitem__(self, at: int) -> nn.Module: ...
+    @overload
+    def __getitem__(self, at: slice) -> "Networks": ...
+    def __getitem__(self, at: int | slice) -> Any:
+        found = self.references[at]
+        return found.network if isinstance(found, Reference) else Networks(found)
 
 
 def references(
-    recipe: BuiltInRecipe, data: DataModule, count: int, trainer: dict[str, Any] | None = None
+    recipe: Training, data: DataModule, count: int, trainer: dict[str, Any] | None = None
 ) -> list[Reference]:
     """Models trained with the original's recipe and new seeds, on the retain set alone."""
     check_count(count)
@@ -70,7 +84,7 @@ def check_count(count: int) -> None:
 
 
 def shadows(
-    recipe: BuiltInRecipe, data: DataModule, trainer: dict[str, Any] | None = None
+    recipe: Training, data: DataModule, trainer: dict[str, Any] | None = None
 ) -> list[Shadow]:
     """Models on random halves of the shadow pool; none if the data reserves no pool."""
     if len(data.rows.shadow) < 2:
@@ -86,7 +100,7 @@ def shadows(
 
 
 def train_all(
-    recipe: BuiltInRecipe,
+    recipe: Training,
     data: DataModule,
     pairs: list[tuple[np.ndarray, int]],
     trainer: dict[str, Any],
@@ -95,81 +109,38 @@ def train_all(
     """One model for each pair of training rows and seed."""
     options, jobs = placed(trainer), []
     device = device_for(options)
+    known: dict[str, tuple[DataModule, str]] = {}
     for rows, seed in pairs:
-        own = recipe.prepared(data.training_on(rows))
-        network = recipe.new_network(own, seed)
-        jobs.append(Job(own, seed, network, recipe.key(network, own, seed, device)))
+        if (same := digest(rows)) not in known:
+            own = recipe.prepared(data.training_on(rows))
+            known[same] = own, digest(recipe.key(own, device))
+        jobs.append(Job(known[same][0], seed, [known[same][1], seed]))
     rank, ranks = placement(options)
     # Each rank starts on its own share, and then finds the others' done or waits for them.
     for turn in range(ranks):
-        for group in _groups(jobs[(rank + turn) % ranks :: ranks], recipe, options):
+        for group in recipe.groups(jobs[(rank + turn) % ranks :: ranks], options):
             with ExitStack() as locks:
                 for job in group:
                     locks.enter_context(cache.lock("models", job.key))
-                if missing := [
-                    j for j in group if not cache.is_whole(cache.locate("models", j.key))
-                ]:
-                    numbers = ", ".join(str(jobs.index(job) + 1) for job in missing)
-                    _train(missing, recipe, options, f"{title} {numbers} of {len(jobs)}")
-    return [_load(job) for job in jobs]
+                missing = [j for j in group if not cache.is_whole(cache.locate("models", j.key))]
+                name = (
+                    f"{title} {', '.join(str(jobs.index(j) + 1) for j in missing)} of {len(jobs)}"
+                )
+                with opened_files() as opened:
+                    for result in recipe.train(missing, options, name) if missing else ():
+                        _store(recipe, result, among(opened, data.sources()))
+    folders = (cache.locate("models", job.key) for job in jobs)
+    return [
+        Reference(recipe, job, folder, **read_json(folder / "cost.json"))
+        for job, folder in zip(jobs, folders, strict=True)
+    ]
 
 
-def _groups(jobs: list[Job], recipe: BuiltInRecipe, options: dict[str, Any]) -> list[list[Job]]:
-    """Jobs that can share a stack go together."""
-    alike = defaultdict(list)
-    for job in jobs:
-        fitted = job.data.preprocessing
-        alike[len(job.rows), fitted and fitted.fingerprint].append(job)
-    groups = list(alike.values())
-    if not groups or _stack(groups[0][:2], recipe, options) is None:
-        return [[job] for job in jobs]
-    return [g[at : at + MOST_MEMBERS] for g in groups for at in range(0, len(g), MOST_MEMBERS)]
+def _store(recipe: Training, result: Result, opened: list[Path]) -> None:
+    def build(folder: Path) -> str:
+        recipe.save(result.network, folder)
+        about = {"seconds": result.seconds, "stacked": result.stacked}
+        write_json(folder / "cost.json", about | {"opened": list(map(str, opened))})
+        return result.job.data.records.fingerprint
 
-
-def _stack(jobs: list[Job], recipe: BuiltInRecipe, options: dict[str, Any]) -> Stack | None:
-    data = jobs[0].data
-    weights = sum(weight.numel() for weight in jobs[0].network.parameters())
-    # Clipping, for one, would couple the members.
-    plain = not (recipe.trainer or recipe.model.get("clip_norm") or data.augments)
-    if (
-        not plain
-        or weights > STACKED_WEIGHTS.get(device_for(options).type, 0)
-        or len(jobs[0].rows) < 4
-    ):
-        return None
-    return stack([job.network for job in jobs], data.inputs(jobs[0].rows[:4]))
-
-
-def _train(jobs: list[Job], recipe: BuiltInRecipe, options: dict[str, Any], title: str) -> None:
-    stacked = _stack(jobs, recipe, options)
-    if stacked is None and len(jobs) > 1:
-        for job in jobs:
-            _train([job], recipe, options, title)
-        return
-    if stacked is None:
-        module = Classifier(jobs[0].network, seed=jobs[0].seed, **recipe.model)
-    else:
-        module = StackedClassifier(
-            stacked, jobs=[(j.rows, j.seed) for j in jobs], seed=0, **recipe.model
-        )
-    data = jobs[0].data
-    fit(side_trainer(learning_options(recipe.trainer) | options, title), module, data)
-    if module.diverged:
-        raise RunError(f"{title} diverged, so the training recipe is unstable. Lower its rate.")
-    cost = {"seconds": module.resume_state["seconds"] / len(jobs), "stacked": len(jobs) > 1}
-    for k, job in enumerate(jobs):
-        state = job.network.state_dict() if stacked is None else stacked.member_state(k)
-
-        def store(folder: Path, state: dict = state) -> str:
-            write_tensors(folder / "weights.pt", snapshot(state))
-            write_json(folder / "cost.json", cost)
-            return data.records.fingerprint
-
-        cache.fetch("models", job.key, store)
-
-
-def _load(job: Job) -> Reference:
-    folder = cache.locate("models", job.key)
-    job.network.load_state_dict(read_tensors(folder / "weights.pt"))
-    cost = read_json(folder / "cost.json")
-    return Reference(job.network.eval(), job.seed, **cost, path=folder / "weights.pt")
+    cache.fetch("models", result.job.key, build)

@@ -1,7 +1,5 @@
 """The relearning attack: what comes back after a brief fine-tune."""
 
-import copy
-
 import numpy as np
 import torch
 from scipy.special import logsumexp
@@ -11,7 +9,7 @@ from torch.nn import functional as F
 from ..auditing import EvalSet
 from ..datamodules import DataModule, Loader, Pass
 from ..datamodules.sampling import per_class, sample
-from ..networks.taps import device_of
+from ..networks.running import copy_of, device_of, forward
 from .observe import logits_of
 
 RATE = 1e-4
@@ -41,7 +39,7 @@ def relearn(network: nn.Module, data: DataModule, eval_set: EvalSet) -> np.ndarr
         sides = np.flatnonzero(eval_set.probe_target), np.flatnonzero(~eval_set.probe_target)
     scored = np.concatenate([side[:most] for side in sides])
 
-    student, device = copy.deepcopy(network).requires_grad_(), device_of(network)
+    student, device = copy_of(network).requires_grad_(), device_of(network)
     optimizer = torch.optim.Adam(student.parameters(), RATE, fused=device.type in ("cpu", "cuda"))
     scores = np.full((len(SCORED_EPOCHS), len(eval_set.rows)), np.nan)
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
@@ -50,7 +48,7 @@ def relearn(network: nn.Module, data: DataModule, eval_set: EvalSet) -> np.ndarr
             student.train(len(rows) > 1)
             for x, y in Loader(data, [Pass(rows, BATCH_SIZE)], device, epoch):
                 optimizer.zero_grad()
-                F.cross_entropy(student(x), y).backward()
+                F.cross_entropy(forward(student, x), y).backward()
                 optimizer.step()
             if epoch in SCORED_EPOCHS:
                 logits = logits_of(student, data, eval_set.rows[scored])

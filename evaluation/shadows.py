@@ -11,6 +11,7 @@ from ..auditing import ForestAttack, Undefined
 from ..datamodules import DataModule
 from ..datamodules.eval_sets import Part, eval_set_of
 from ..datamodules.sampling import shuffled
+from ..networks.running import has_layers
 from ..store import cache
 from ..store.hashing import digest
 from .observe import logits_of
@@ -56,7 +57,7 @@ def fit_forest(
     if not shadows:
         return Undefined("the attack needs reference or shadow models")
     try:
-        if not cached:
+        if not (cached and has_layers(shadows[0].network)):
             return fit()
         models = [(data.key_for(s.network), digest(s.members, s.others)) for s in shadows]
         key, source = [models, sklearn.__version__], data.records.fingerprint

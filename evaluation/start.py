@@ -3,9 +3,8 @@
 If they do, so does every reference, and no comparison with the references can clear a model.
 """
 
-import copy
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +13,20 @@ from torch import nn
 
 from ..auditing import Undefined, attacks
 from ..auditing.statistics import auc, skill
-from ..core.errors import InputError
+from ..core.errors import InputError, listing
+from ..core.watching import among, opened_files
 from ..datamodules import DataModule
 from ..datamodules.sampling import per_class, sample
 from ..networks import Taps
-from ..networks.taps import INPUT, moved, weighted_layers
-from ..recipes import BuiltInRecipe
+from ..networks.running import copy_of, moved
+from ..networks.taps import INPUT, weighted_layers
+from ..recipes import BuiltInTraining, Training
 from ..recipes.trained import Trained
+from ..store.hashing import derive_seed
 from ..store.run import Run
 from ..store.weights import file_and_key
 from .observe import logits_of, read
+from .references import Reference, train_all
 
 ROWS = 500
 EXAMPLES_PER_CLASS = 20
@@ -32,9 +35,14 @@ SEEDS = 12
 LEAST_SKILL = 0.05
 # Training rows stand out from held-out ones: by this many standard errors, and blatantly.
 SIGNIFICANT, BLATANT_AUC = 4, 0.6
+SHUFFLED_ROWS = 300
 REMEDY = (
-    "Start from weights that never saw this data. If these never did, say how you know with "
-    "--attest 'TEXT'."
+    "Train from weights that never saw this data, and from no other file. If that is so, say how "
+    "you know with --attest 'TEXT'."
+)
+STATED = (
+    "That the forgotten rows had no part in this rests on the user's statement, which Vestige "
+    "cannot check:"
 )
 
 
@@ -50,13 +58,22 @@ class Start:
 
 
 def start_of(
-    recipe: BuiltInRecipe,
+    recipe: Training,
     data: DataModule,
     trained: nn.Module,
     device: torch.device,
     attest: str | None = None,
 ) -> Start:
-    """For the recipe's starting weights, and all the rows that have been forgotten so far."""
+    """For what the recipe starts from, and all the rows that have been forgotten so far."""
+    found = _start_of(recipe, data, trained, device, attest or recipe.attest)
+    return Start(found.doubt, " ".join(filter(None, (found.basis, recipe.assumes))) or None)
+
+
+def _start_of(
+    recipe: Training, data: DataModule, trained: nn.Module, device: torch.device, attest: str | None
+) -> Start:
+    if not recipe.shows_start:
+        return _examine_fit(recipe, data, trained, device, attest)
     earlier = _run_behind(recipe)
     seen = earlier and _trained_on_forgotten(earlier, data)
     if earlier and seen:
@@ -70,8 +87,75 @@ def start_of(
             "never trained on the forgotten rows."
         )
     own = recipe.prepared(data)
+
+    def fresh(seed: int) -> nn.Module:
+        network = recipe.untrained(own, seed)
+        assert network is not None
+        return network
+
+    with opened_files() as opened:
+        fresh(0)
+    return _reading(among(opened, data.sources()), "The network's code", attest) or examine_start(
+        fresh, own, trained, device, attest
+    )
+
+
+def shuffled_fit(
+    recipe: Training, data: DataModule, number: int, device: torch.device
+) -> Reference:
+    """The recipe on a few rows with shuffled labels, from which it can learn nothing true."""
+    rows, labels = _shuffled_rows(data), data.records.y.copy()
+    rng = np.random.default_rng(number)
+    for some in (rows, data.rows.validation):
+        labels[some] = rng.permutation(labels[some])
+    job, options = (rows, derive_seed("shuffled", number)), {"accelerator": device.type}
+    return train_all(recipe, data.relabelled(labels), [job], options, "Check of the recipe")[0]
+
+
+def _shuffled_rows(data: DataModule) -> np.ndarray:
+    records, retain = data.records, data.rows.retain
+    # A training script may split off some rows of every class.
+    some = sample(records, retain, min(SHUFFLED_ROWS, len(retain) // 2), "shuffled")
+    return np.union1d(some, per_class(records, retain, 10, "shuffled"))
+
+
+def _examine_fit(
+    recipe: Training, data: DataModule, trained: nn.Module, device: torch.device, attest: str | None
+) -> Start:
+    """The user's `fit` is closed, so it is known by what it learns where there is nothing to."""
+    fits = [shuffled_fit(recipe, data, number, device) for number in range(2)]
+    rows = data.rows.retain[:ROWS]
+    first, second = (logits_of(fit.network, data, rows) for fit in fits)
+    if np.array_equal(first, second) and np.ptp(first, 0).max() > 0:
+        return Start(
+            "The recipe's fit gives the same model whatever labels it is given, so it ignores its "
+            "rows, and no retrain would forget anything. Make it train on `rows` alone."
+        )
+    if found := _reading(fits[0].opened, "The recipe's fit", attest):
+        return found
+    others = data.with_rows(
+        replace(data.rows, train=np.setdiff1d(data.rows.train, _shuffled_rows(data)))
+    )
+    subject = "Trained on shuffled labels, the recipe's models"
     return examine_start(
-        lambda seed: recipe.new_network(own, seed), own, trained, device, attest or recipe.attest
+        lambda k: shuffled_fit(recipe, data, k, device).network,
+        others,
+        trained,
+        device,
+        attest,
+        subject,
+    )
+
+
+def _reading(files: Sequence[Path | str], who: str, attest: str | None) -> Start | None:
+    if not files:
+        return None
+    found = f"{who} opens {listing(files)} by itself"
+    if attest:
+        return Start(basis=f"{found}. {STATED} “{attest}”")
+    return Start(
+        f"{found}, so whatever it computes from there holds the forgotten rows. Have it use only "
+        "the rows that it is given. If it takes no values from there, say so with --attest 'TEXT'."
     )
 
 
@@ -81,6 +165,7 @@ def examine_start(
     trained: nn.Module,
     device: torch.device,
     attest: str | None,
+    subject: str = "The starting weights",
 ) -> Start:
     """`fresh` makes the starting network for a seed, and `trained` shows what knowing means."""
     trial = _Trial(data, trained, device)
@@ -98,7 +183,7 @@ def examine_start(
     )
     if forgotten >= BLATANT_AUC:
         return Start(
-            "The starting weights already tell the forgotten rows from held-out ones (AUC "
+            f"{subject} already tell the forgotten rows from held-out ones (AUC "
             f"{forgotten:.2f}), so every retrain may know them too. Start from weights that never "
             "saw this data, or hold out rows that are like the training rows."
         )
@@ -114,13 +199,10 @@ def examine_start(
             "rows nor this task."
         )
     if attest:
-        return Start(
-            basis=f"The starting weights {found}. That they never saw the forgotten rows rests on "
-            f"the user's statement, which Vestige cannot check: “{attest}”"
-        )
+        return Start(basis=f"{subject} {found}. {STATED} “{attest}”")
     return Start(
-        f"The starting weights {found}, so they may have learned from the forgotten rows, and "
-        f"every retrain with them. {REMEDY}"
+        f"{subject} {found}, so they may have learned from the forgotten rows, and every retrain "
+        f"with them. {REMEDY}"
     )
 
 
@@ -181,7 +263,7 @@ class _Trial:
 
     def separates_classes(self, network: nn.Module, given: set[str]) -> bool:
         """Nearly as well as the trained model, and clearly better than scrambled weights."""
-        scrambled, draws = copy.deepcopy(network), torch.Generator().manual_seed(0)
+        scrambled, draws = copy_of(network), torch.Generator().manual_seed(0)
         for weight in scrambled.parameters():
             order = torch.randperm(weight.numel(), generator=draws)
             weight.data.copy_(weight.data.flatten()[order].view(weight.shape))
@@ -194,26 +276,28 @@ class _Trial:
 
 
 def _given(one: nn.Module, other: nn.Module) -> set[str]:
-    """The weights that no seed changes, leaving out those that merely start at a constant."""
+    """The weights that no seed changes much, leaving out those that merely start at a constant."""
     theirs = dict(other.named_parameters())
     return {
         name
         for name, weight in one.named_parameters()
-        if weight.ndim > 1 and weight.std() > 0 and torch.equal(weight, theirs[name])
+        if weight.ndim > 1 and weight.numel() > 16 and weight.std() > 0
+        if weight.shape == theirs[name].shape
+        if torch.cosine_similarity(weight.flatten(), theirs[name].flatten(), 0) > 0.9
     }
 
 
 def _forgotten(data: DataModule) -> np.ndarray:
-    return np.setdiff1d(data.rows.history()[0].train, data.rows.retain)
+    return np.unique(np.concatenate([rows.forget for rows in data.rows.history()]))
 
 
-def _run_behind(recipe: BuiltInRecipe) -> Trained | None:
+def _run_behind(recipe: Training) -> Trained | None:
     """The run that wrote the starting weights, if they are still in it and its data is at hand."""
-    if recipe.pretrained is None:
+    if not isinstance(recipe, BuiltInTraining) or recipe.pretrained is None:
         return None
     try:
         run = Run.open(file_and_key(Path(recipe.pretrained["source"]))[0].parent)
-        same = run.manifest["weights"] == recipe.pretrained["hash"]
+        same = run.manifest.weights == recipe.pretrained["hash"]
         return Trained.open(run.path) if same else None
     except InputError:
         return None
@@ -224,7 +308,11 @@ def _trained_on_forgotten(earlier: Trained, data: DataModule) -> bool | None:
     old, new, rows = earlier.data.records, data.records, _forgotten(data)
     kept = earlier.data.rows.retain
     # An approximate method may have left anything that its original learned.
-    seen = kept if earlier.run.manifest.get("exact", True) else earlier.data.rows.history()[0].train
+    seen = (
+        kept
+        if earlier.run.manifest.exact or not earlier.run.manifest.requests
+        else earlier.data.rows.history()[0].train
+    )
     pairs = set(zip(old.ids[kept].tolist(), old.contents[kept].tolist(), strict=True))
     if not pairs.isdisjoint(zip(new.ids[rows].tolist(), new.contents[rows].tolist(), strict=True)):
         return True
@@ -239,5 +327,6 @@ def _trained_on_forgotten(earlier: Trained, data: DataModule) -> bool | None:
         records.ids[:2].tolist() == ["0", "1"] for records in (old, new)
     )
     own = earlier.recipe.prepared(earlier.data)
-    random = not _given(*(earlier.recipe.new_network(own, seed) for seed in (0, 1)))
+    one, other = (earlier.recipe.untrained(own, seed) for seed in (0, 1))
+    random = one is not None and other is not None and not _given(one, other)
     return False if named and random and not (shared.any() or classes) else None

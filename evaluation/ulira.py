@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from ..auditing import Outputs, attacks
+from ..auditing.membership import margins_of
 from ..core.errors import InputError, RunError
 from ..core.settings import Spec
 from ..datamodules.sampling import hash_keys
-from ..networks.taps import moved
-from ..recipes import BuiltInRecipe
+from ..networks.running import moved
+from ..recipes import Training
 from ..recipes.trainers import fit, side_trainer
 from ..store.hashing import derive_seed
 from .auditor import Auditor
 from .observe import logits_of
+from .own_models import retrains_itself
 from .references import train_all
 
 
@@ -40,7 +42,7 @@ def announce(count: int, candidates: int, retrain_seconds: float, method_seconds
 
 
 def fit_ulira(
-    auditor: Auditor, recipe: BuiltInRecipe, method: Spec, count: int, trainer: dict[str, Any]
+    auditor: Auditor, recipe: Training, method: Spec, count: int, trainer: dict[str, Any]
 ) -> Callable[[Outputs], np.ndarray]:
     """A function that scores the set. Each row is learned and forgotten by half of the models.
 
@@ -59,18 +61,23 @@ def fit_ulira(
     shadows = train_all(recipe, data, jobs, trainer, "U-LiRA model")
     for half, (train, seed), shadow in zip(halves, jobs, shadows, strict=True):
         request = data.with_rows(replace(data.rows, train=train, forget=np.sort(rows[half])))
-        module, request = recipe.unlearner(method, shadow.network, request, seed)
-        fit(side_trainer(trainer, "U-LiRA unlearning"), module, request)
-        if module.diverged:
-            raise RunError("The method diverged on a U-LiRA model. Audit without --ulira.")
-        with moved([module.network], auditor.device):
-            margins.append(attacks.logit_margin(logits_of(module.network, data, rows), labels))
+        if retrains_itself(recipe, method):
+            job = request.rows.retain, seed
+            network = train_all(recipe, data, [job], trainer, "U-LiRA retrain")[0].network
+        else:
+            module, request = recipe.unlearner(method, shadow.network, request, seed)
+            fit(side_trainer(trainer, "U-LiRA unlearning"), module, request)
+            if module.diverged:
+                raise RunError("The method diverged on a U-LiRA model. Audit without --ulira.")
+            network = module.network
+        with moved([network], auditor.device):
+            margins.append(attacks.logit_margin(logits_of(network, data, rows), labels))
     by_side = np.take_along_axis(np.array(margins), np.argsort(halves, axis=0, kind="stable"), 0)
     unseen, forgotten = np.split(by_side, 2)
 
     def scores(outputs: Outputs) -> np.ndarray:
         result = np.full(len(eval_set.rows), np.nan)
-        own = attacks.logit_margin(outputs.logits_at(eval_set.attacked), labels)
+        own = margins_of(eval_set, outputs)
         result[eval_set.attacked] = attacks.lira_online(own, forgotten, unseen)
         return result
 

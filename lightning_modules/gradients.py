@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from ..datamodules import Batch, Loader
 from ..networks import evaluating
+from ..networks.running import forward
 from .learner import Learner
 
 
@@ -30,7 +31,7 @@ def summed_gradients(
     totals = {name: p.new_zeros(p.shape) for name, p in parameters.items()}
     with evaluating(module.network), torch.enable_grad():
         for batch in own_batches(module, loader):
-            loss = F.cross_entropy(module.network(batch.x), batch.y)
+            loss = F.cross_entropy(forward(module.network, batch.x), batch.y)
             gradients = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
             for total, gradient in zip(totals.values(), gradients, strict=True):
                 total += each(gradient)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from ..core.settings import Settings
 from ..datamodules import Batch, DataModule, Loader, Pass, Split
 from ..networks import evaluating
 from ..networks.notes import note
-from ..networks.outputs import require_logits
+from ..networks.outputs import find_task
+from ..networks.running import forward
 from ..store.hashing import derive_seed
 from .ranks import across_ranks, copy_from_rank_zero
 
@@ -28,7 +30,7 @@ class Learner(Settings, LightningModule):
     network's work among them. So a loss is written as if for one process, and gives that result.
 
     Args:
-        network: Any module that returns logits.
+        network: Any classifier.
         seed: Decides batch order, augmentation and dropout. By default it is drawn from torch.
     """
 
@@ -66,7 +68,7 @@ class Learner(Settings, LightningModule):
         if isinstance(self.data, DataModule):
             fitted = self.data.preprocessing
             note(self.network, preprocessing=fitted and fitted.fitted, outcome=None)
-            require_logits(self.network, self.data.example_for(self.network))
+            find_task(self.network, self.data.example_for(self.network), self.data.num_classes)
 
     def settle_length(self) -> None:
         """Runs next: decides `total_epochs`."""
@@ -85,7 +87,7 @@ class Learner(Settings, LightningModule):
         self.train()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.shard_forward(self.network, x)
+        return self.shard_forward(partial(forward, self.network), x)
 
     def shard_forward(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`function(x)`, for a function that treats rows one by one, divided among the ranks."""
@@ -202,7 +204,9 @@ class Learner(Settings, LightningModule):
 
     def _log_loss(self, name: str, batch: Batch) -> None:
         x, y = batch
-        self.log(name, F.cross_entropy(self.network(x), y), batch_size=len(y), sync_dist=True)
+        self.log(
+            name, F.cross_entropy(forward(self.network, x), y), batch_size=len(y), sync_dist=True
+        )
 
     def _copy_of_weights(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in self.network.state_dict().items()}
@@ -214,7 +218,7 @@ class Learner(Settings, LightningModule):
         self.end_epoch()
         self.epoch_loss = float(torch.stack(self._losses).mean()) if self._losses else None
         with evaluating(self.network), torch.no_grad():
-            checked = [self.network(self.sample_of(x)), *self.network.parameters()]
+            checked = [forward(self.network, self.sample_of(x)), *self.network.parameters()]
             # One NaN or infinity spoils the sum.
             total = float(sum(value.sum() for value in checked))
         finite = np.isfinite(total + (self.epoch_loss or 0))

@@ -41,6 +41,6 @@ class Outcome:
 
 def same_parameters(one: nn.Module, other: nn.Module) -> bool:
     ours, theirs = list(one.parameters()), list(other.parameters())
-    return len(ours) == len(theirs) and all(
+    return 0 < len(ours) == len(theirs) and all(
         torch.equal(a, b.to(a)) for a, b in zip(ours, theirs, strict=True)
     )

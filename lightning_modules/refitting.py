@@ -12,7 +12,8 @@ from ..datamodules import Batch, DataModule
 from ..datamodules.preprocessing import Preprocessing
 from ..networks import evaluating, preprocessing_of
 from ..networks.notes import note
-from ..networks.taps import INPUT, device_of, hooked
+from ..networks.running import call, copy_of, device_of, forward
+from ..networks.taps import INPUT, hooked, plain_weight
 
 
 def running_statistics(network: nn.Module) -> dict[str, _NormBase]:
@@ -42,7 +43,7 @@ def refit_statistics(network: nn.Module, batches: Iterable[Batch]) -> None:
                 seen += len(x)
                 for layer in layers:
                     layer.momentum = len(x) / seen
-                network(x)
+                call(network, x)
         finally:
             for layer, momentum in zip(layers, momenta, strict=True):
                 layer.momentum = momentum
@@ -62,7 +63,7 @@ def other_buffers(network: nn.Module) -> dict[str, Tensor]:
 
 def as_before(network: nn.Module, data: DataModule) -> nn.Module:
     """A copy of a network from before the request, which knows its preprocessing."""
-    network = copy.deepcopy(network)
+    network = copy_of(network)
     if data.preprocessing and not preprocessing_of(network):
         before = data.with_rows(data.rows.before or data.rows).preprocessing
         note(network, preprocessing=before and before.fitted)
@@ -92,25 +93,27 @@ def _absorb(network: nn.Module, x: Tensor, source: Tensor, scale: Tensor, shift:
     first: dict[str, Any] = {}
 
     def reads_input(name: str, layer: nn.Module, value: Tensor) -> None:
-        if value.shape == old.shape and torch.equal(value, old):
+        if value.shape == old.shape and torch.equal(value.to(old), old):
             first[name] = layer
 
     linear = [
         name + INPUT
         for name, layer in network.named_modules()
-        if type(layer) is nn.Linear and layer.weight.requires_grad
+        if type(layer) is nn.Linear
+        and plain_weight(layer) is not None
+        and layer.weight.requires_grad
     ]
     with evaluating(network):
         with hooked(network, linear, reads_input):
-            expected = network(old)
+            expected = forward(network, old)
         saved = [(layer, copy.deepcopy(layer.state_dict())) for layer in first.values()]
         for layer in first.values():
             if layer.bias is not None:
-                layer.bias += layer.weight @ shift
+                layer.bias += layer.weight @ shift.to(layer.weight)
             layer.weight.copy_(
                 torch.zeros_like(layer.weight).index_add(1, source, layer.weight * scale)
             )
-        if first and torch.allclose(network(x), expected, rtol=1e-3, atol=1e-3):
+        if first and torch.allclose(forward(network, x), expected, rtol=1e-3, atol=1e-3):
             return True
     for layer, state in saved:
         layer.load_state_dict(state)

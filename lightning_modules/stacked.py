@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..datamodules import Batch, Pass, Split
+from ..networks.running import set_task, task_of
 from ..networks.stacking import Stack
 from ..store.hashing import derive_seed
 from .classifier import Classifier
@@ -27,7 +28,7 @@ class StackedClassifier(Classifier):
     repeatable_step = True
 
     def take_over(self) -> None:
-        """The members are made ready one by one, before they are stacked."""
+        set_task(self.network, task_of(self.network.joined))
 
     def passes(self, rows: Split) -> list[Pass]:
         orders = []

@@ -1,8 +1,8 @@
 """The bases of the unlearning methods."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import field
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,8 +13,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from ..core.errors import InputError, listing
 from ..datamodules import Batch, DataModule, Pass, Split
 from ..datamodules.sampling import shuffled
-from ..networks import Parties
-from ..networks.outputs import require_logits
+from ..networks import Parties, evaluating
+from ..networks.outputs import find_task
+from ..networks.running import call, copy_of, forward, has_layers, set_task, task_of
 from ..networks.taps import INPUT, find_head, hooked
 from . import refitting
 from .classifier import Classifier, Optimizer
@@ -52,6 +53,7 @@ class Unlearner(Learner):
     search: ClassVar[dict[str, tuple[float, float]]] = {"lr": (1e-6, 0.3)}
     needs_head: ClassVar[bool] = False
     needs_input_gradients: ClassVar[bool] = False
+    needs_untrained: ClassVar[bool] = False
 
     @classmethod
     def defaults(cls, kind: str, recipe: dict[str, Any]) -> dict[str, Any]:
@@ -70,16 +72,34 @@ class Unlearner(Learner):
             raise InputError(
                 f"{name} needs a request: fit it with datamodule=data.forgetting(...)."
             )
+        if data.rows.classes and data.num_classes == 2 and has_layers(self.network):
+            with evaluating(self.network), torch.no_grad():
+                scores = task_of(self.network).scores(call(self.network, self.example(data)))
+            if scores.shape[1] == 1:
+                raise InputError(
+                    "A model with one logit that forgets a class is a constant. Forget records, "
+                    "or delete the model."
+                )
         if data.rows.kind not in self.kinds:
             raise InputError(
                 f"{name} forgets {self.kinds[0]} only, and this request is for {data.rows.kind}. "
                 "Choose another method."
             )
 
-        if self.needs_input_gradients and not self.example(data).is_floating_point():
+        if not has_layers(self.network):
             raise InputError(
-                f"{name} perturbs inputs, and token ids cannot be. Choose another method."
+                f"{name} changes a network's weights, and the recipe shows none. Use Retrain, or "
+                "give the recipe an `expose` method."
             )
+        x = self.example(data)
+        find_task(self.network, x, data.num_classes)
+        if self.needs_input_gradients and not _can_perturb(self.network, x):
+            raise InputError(
+                f"{name} perturbs one tensor of real inputs, and token ids, category codes or "
+                "several inputs cannot be. Choose another method."
+            )
+        if self.needs_untrained and not self.fresh:
+            _reset(self.network)
         if self.needs_head:
             head = find_head(self.network, self.example(data), self.head)
             if head is None or not isinstance(self.network.get_submodule(head), nn.Linear):
@@ -100,7 +120,6 @@ class Unlearner(Learner):
 
     def take_over(self) -> None:
         self.accept(self.data)
-        require_logits(self.network, self.example(self.data))
         for name, value in self.defaults(self.data.rows.kind, {}).items():
             if not self.was_given(name):
                 setattr(self, name, value)
@@ -110,7 +129,7 @@ class Unlearner(Learner):
 
     def start_from_original(self) -> None:
         self.refit_preprocessing(self.network)
-        self.remember(copy.deepcopy(self.network))
+        self.remember(copy_of(self.network))
 
     def refit_preprocessing(self, network: nn.Module) -> None:
         if self.data.preprocessing:
@@ -163,7 +182,7 @@ class Unlearner(Learner):
 
     def teach(self, x: Tensor) -> Tensor:
         with torch.no_grad():
-            return self.shard_forward(self.teacher, x)
+            return self.shard_forward(partial(forward, self.teacher), x)
 
     def original_logits(self, batch: Batch) -> Tensor:
         """`teach(batch.x)`. Without augmentation, each row is only ever run once."""
@@ -189,7 +208,7 @@ class Unlearner(Learner):
 
         joined = self.shard_forward(lambda rows: torch.cat(self._through_head(rows), 1), x)
         width = self.head_layer.in_features
-        return joined[:, :-width], joined[:, -width:]
+        return joined[:, :-width], joined[:, -width:].to(self.head_layer.weight.dtype)
 
     def bottom_and_top(self, x: Tensor) -> tuple[Tensor, nn.Module]:
         """The embeddings and the model that reads them. An ordinary classifier is one party."""
@@ -200,7 +219,7 @@ class Unlearner(Learner):
     def _through_head(self, x: Tensor) -> tuple[Tensor, Tensor]:
         seen: list[Tensor] = []
         with hooked(self.network, [self.head_name + INPUT], lambda *tap: seen.append(tap[2])):
-            return self.network(x), seen[-1]
+            return forward(self.network, x), seen[-1]
 
     def reinitialise_layers(self, names: Sequence[str]) -> None:
         fresh = self.untrained()
@@ -212,6 +231,7 @@ class Unlearner(Learner):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self.seed_for("fresh"))
             network = self.fresh() if self.fresh else _reset(self.teacher)
+        set_task(network, task_of(self.network))
         return network.to(self.device)
 
     def _buffers_from_data(self) -> list[str]:
@@ -257,17 +277,34 @@ class ForgetSetUnlearner(GradientUnlearner):
         return [Pass(rows.forget, self.batch_size)]
 
 
+def _can_perturb(network: nn.Module, x: Tensor) -> bool:
+    """Whether the inputs have a gradient, and may take any value."""
+    if not x.is_floating_point():
+        return False
+    with evaluating(network), torch.enable_grad():
+        shifted = [(x.detach() + shift).requires_grad_() for shift in (-100.5, 100.5)]
+        try:
+            # A bad index on a GPU would end the process.
+            on_cpu = network if x.is_cpu else copy_of(network).cpu()
+            torch.autograd.grad([forward(on_cpu, s.cpu()).sum() for s in shifted], shifted)
+        except (IndexError, RuntimeError):
+            return False
+    return True
+
+
 def _reset(trained: nn.Module) -> nn.Module:
-    network = copy.deepcopy(trained).cpu()
+    network = copy_of(trained).cpu()
     for parameter in network.parameters():
-        parameter.fill_(torch.nan)
+        parameter.data.fill_(torch.nan)
     # Children first, as in construction, so that a parent's own scheme wins.
-    for module in reversed(list(network.modules())):
-        reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
-        if reset is not None:
-            reset()
+    with torch.random.fork_rng([]):
+        for module in reversed(list(network.modules())):
+            reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
+            if reset is not None:
+                reset()
     if stale := [name for name, value in network.named_parameters() if value.isnan().any()]:
         raise InputError(
-            f"No layer resets {listing(stale)}. Pass fresh=, a function that builds the network."
+            f"No layer resets {listing(stale)}. Pass fresh=, a function that builds the network, "
+            "or give the recipe an `untrained` method."
         )
     return network

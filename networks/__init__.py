@@ -4,8 +4,9 @@ from .cnn import SmallCNN
 from .mlp import MLP
 from .notes import preprocessing_of
 from .parties import Parties
+from .running import evaluating
 from .six_conv import SixConv
-from .taps import Taps, evaluating, find_taps
+from .taps import Taps, find_taps
 from .vision import ResNet18, torchvision_model
 
 __all__ = [

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ..core.settings import Spec, import_class, instantiate
-from .taps import evaluating
+from .running import call, evaluating
 
 FROM_DATA = ("input_shape", "num_classes")
 
@@ -36,7 +36,15 @@ def prefer_channels_last(network: nn.Module, input_shape: Sequence[int]) -> nn.M
         try:
             network.to(memory_format=torch.channels_last)
             with evaluating(network), torch.no_grad():
-                network(torch.zeros(2, *input_shape))
+                call(network, torch.zeros(2, *input_shape))
         except (RuntimeError, TypeError, ValueError, IndexError):
             network.to(memory_format=torch.contiguous_format)
+    return network
+
+
+def dense_gradients(network: nn.Module) -> nn.Module:
+    """Vestige's optimisers take no sparse gradients."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False
     return network

@@ -1,11 +1,17 @@
 """What the cache knows a network by."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
 from ..store.code import code_digest, modules_of
 from ..store.hashing import digest, weights_digest
-from .taps import evaluating
+from .notes import ATTRIBUTE, noted
+from .running import evaluating, forward
+
+# What every module has, and what Vestige puts on some.
+MACHINERY = {*vars(nn.Module()), ATTRIBUTE, "_recipe", "_model"}
 
 
 def identity_of(network: nn.Module, x: Tensor) -> str:
@@ -20,18 +26,28 @@ def identity_of(network: nn.Module, x: Tensor) -> str:
     return digest(
         weights_digest(network.state_dict()),
         layers,
+        noted(network, "task"),
         code_digest(modules_of(network.modules())),
         weights_digest(_behaviour(network, x)),
         [x.device.type, torch.get_float32_matmul_precision(), torch.__version__],
     )
 
 
-def _settings(layer: nn.Module) -> dict[str, object]:
-    return {
-        name: value
-        for name, value in vars(layer).items()
-        if isinstance(value, bool | int | float | str) and name != "training"
-    }
+def _settings(layer: nn.Module) -> str:
+    """Plain attributes, also inside lists, dicts and config objects."""
+    own = {name: value for name, value in vars(layer).items() if name not in MACHINERY}
+    return _described(own, depth=4)
+
+
+def _described(value: object, depth: int) -> str:
+    if isinstance(value, bool | int | float | str | None):
+        return repr(value)
+    if isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    if depth == 0 or callable(value) or isinstance(value, Tensor) or len(fields) > 1000:
+        return type(value).__name__
+    return repr([(str(name), _described(item, depth - 1)) for name, item in fields.items()])
 
 
 def _behaviour(network: nn.Module, x: Tensor) -> dict[str, Tensor]:
@@ -42,5 +58,7 @@ def _behaviour(network: nn.Module, x: Tensor) -> dict[str, Tensor]:
             torch.default_generator.manual_seed(0)
             if x.device.type == "cuda":
                 torch.cuda.default_generators[x.device.index].manual_seed(0)
-            outputs[str(mode)] = torch.func.functional_call(network.train(mode), buffers, (x,))
+            outputs[str(mode)] = forward(network.train(mode), x)
+        for name, value in network.named_buffers():
+            value.copy_(buffers[name])
     return outputs

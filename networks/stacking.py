@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .taps import evaluating
+from .running import call, copy_of, evaluating, forward, set_task, task_of
+from .taps import plain_weight
 
 
 class StackedLinear(nn.Module):
@@ -70,7 +71,7 @@ class Stack(nn.Module):
     def __init__(self, members: Sequence[nn.Module]) -> None:
         super().__init__()
         self.generators = [torch.Generator() for _ in members]
-        self.joined = copy.deepcopy(members[0])
+        self.joined = copy_of(members[0])
         for name, layer in members[0].named_modules():
             layers: list = [member.get_submodule(name) for member in members]
             if type(layer) is nn.Linear:
@@ -81,7 +82,7 @@ class Stack(nn.Module):
                 self.joined.set_submodule(name, SideBySide(copy.deepcopy(layers)))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.joined(x)
+        return call(self.joined, x)
 
     def member_state(self, k: int) -> dict[str, Tensor]:
         return {
@@ -94,33 +95,32 @@ class Stack(nn.Module):
 
 def stack(members: Sequence[nn.Module], x: Tensor) -> Stack | None:
     """The members as one, or None unless a trial in train mode shows that nothing changes."""
-    if isinstance(members[0], nn.Linear) or len(members[0].state_dict()) != _distinct(members[0]):
+    first = members[0]
+    plain = all(plain_weight(m) is not None for m in first.modules() if isinstance(m, nn.Linear))
+    tied = len(first.state_dict()) != _distinct(first)
+    if isinstance(first, nn.Linear) or tied or not (plain and isinstance(x, Tensor)):
         return None
+    # Each member gets rows of its own, so that any mixing among them shows.
     trial, batches = (
         Stack(members),
-        [x + k if x.is_floating_point() else x for k in range(len(members))],
+        [x[(torch.arange(3) + k) % len(x)] for k in range(len(members))],
     )
-    if trial.member_state(0).keys() != members[0].state_dict().keys():
+    if trial.member_state(0).keys() != first.state_dict().keys():
         return None
+    set_task(trial, task_of(first))
     with evaluating(trial), torch.no_grad():
         alone = []
         for k, (member, rows) in enumerate(zip(members, batches, strict=True)):
             torch.default_generator.manual_seed(k)
             trial.generators[k].manual_seed(k)
-            alone.append(copy.deepcopy(member).train()(rows))
-        before = torch.get_rng_state()
+            alone.append(forward(copy_of(member).train(), rows))
+        before, expected = torch.get_rng_state(), torch.cat(alone)
         try:
-            together = trial.train()(torch.cat(batches))
+            together = forward(trial.train(), torch.cat(batches))
         except (RuntimeError, AttributeError, TypeError, ValueError):
             return None
-        equal = together.shape == torch.cat(alone).shape and torch.equal(
-            before, torch.get_rng_state()
-        )
-        return (
-            Stack(members)
-            if equal and torch.allclose(together, torch.cat(alone), 1e-3, 1e-4)
-            else None
-        )
+        equal = together.shape == expected.shape and torch.equal(before, torch.get_rng_state())
+        return Stack(members) if equal and torch.allclose(together, expected, 1e-3, 1e-4) else None
 
 
 def _distinct(network: nn.Module) -> int:

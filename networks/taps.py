@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -10,44 +10,13 @@ from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
 from ..core.errors import InputError, listing
+from ..core.task import Task
+from .running import call, evaluating, forward, has_layers, task_of
 
 INPUT = ":input"
 WEIGHTED = (nn.Linear, _ConvNd)
 # A flattened feature map this wide makes a slow probe and shows no more than its neighbours.
 WIDEST_AUTOMATIC = 2048
-
-
-@contextmanager
-def evaluating(network: nn.Module) -> Iterator[None]:
-    """Eval mode for a while. Every layer's own mode and the random streams are put back."""
-    modes = [(module, module.training) for module in network.modules()]
-    device = device_of(network)
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        network.eval()
-        try:
-            yield
-        finally:
-            for module, mode in modes:
-                module.training = mode
-
-
-def device_of(network: nn.Module) -> torch.device:
-    return next((p.device for p in network.parameters()), torch.device("cpu"))
-
-
-@contextmanager
-def moved(networks: Sequence[nn.Module], device: torch.device) -> Iterator[None]:
-    """Lend networks to a device, and put them back."""
-    homes = [device_of(network) for network in networks]
-    # Parameters that move in inference mode could never be trained again.
-    with torch.inference_mode(False):
-        try:
-            for network in networks:
-                network.to(device)
-            yield
-        finally:
-            for network, home in zip(networks, homes, strict=True):
-                network.to(home)
 
 
 @contextmanager
@@ -97,7 +66,7 @@ def weighted_layers(network: nn.Module, x: Tensor) -> dict[str, int]:
             widths[source.removesuffix(INPUT)] = pool(module, value).shape[1]
 
     with evaluating(network), torch.no_grad(), hooked(network, [n + INPUT for n in names], note):
-        network(x)
+        call(network, x)
     if not widths:
         raise InputError("The network runs no linear or convolutional layer that can be its head.")
     return widths
@@ -115,36 +84,53 @@ def find_head(network: nn.Module, x: Tensor, given: str | None = None) -> str | 
     return given
 
 
-def produces(
-    network: nn.Module, layer: str, x: Tensor, undo: Callable[[Tensor], Tensor] = lambda z: z
-) -> bool:
+def produces(network: nn.Module, layer: str, x: Tensor, task: Task | None = None) -> bool:
     """Put random values in place of the layer's outputs, and see if they come out as logits."""
-    generator, planted, logits = torch.Generator().manual_seed(0), [], []
+    task, generator = (
+        replace(task or task_of(network), known=None),
+        torch.Generator().manual_seed(0),
+    )
+    planted: list[Tensor] = []
+    pairs: list[Tensor] = []
 
     def plant(source: str, module: nn.Module, value: Tensor) -> None:
         planted.append(torch.randn(value.shape, generator=generator))
         value.copy_(planted[-1])
 
     with evaluating(network), torch.no_grad(), hooked(network, [layer], plant):
-        for _ in range(3):
-            logits.append(undo(network(x)).float().cpu())
-            if len(planted) != len(logits) or planted[-1].numel() != logits[-1].numel():
+        for _ in range(4):
+            output = call(network, x)
+            if len(planted) != 1 or planted[0].numel() != task.scores(output).numel():
                 return False
-    found = torch.cat(logits)
-    got, put = (z - z.mean(1, keepdim=True) for z in (found, torch.cat(planted).view_as(found)))
-    return bool(torch.cosine_similarity(got.flatten(), put.flatten(), dim=0) > 0.9999)
+            put = Task().logits(planted.pop().view(len(x), -1))
+            pairs.append(torch.stack([task.logits(output).float().cpu(), put]))
+    logits = torch.cat(pairs, 1)
+    got, put = (logits - logits.mean(2, keepdim=True)).flatten(1)
+    return bool(torch.cosine_similarity(got, put, dim=0) > 0.9999)
+
+
+def plain_weight(layer: nn.Module) -> nn.Parameter | None:
+    """None where the weight is computed from others, as under a parametrisation."""
+    return dict(layer.named_parameters(recurse=False)).get("weight")
 
 
 def running_order(network: nn.Module, x: Tensor) -> dict[str, nn.Module]:
-    """The innermost modules, in the order that they finish."""
-    leaves = [name for name, module in network.named_modules() if not list(module.children())]
+    """The innermost modules and those with weights of their own, in the order that they finish."""
+    leaves = [
+        name
+        for name, module in network.named_modules()
+        if isinstance(module, WEIGHTED)
+        or list(module.parameters(recurse=False))
+        or not list(module.children())
+        if name and "parametrizations" not in name
+    ]
     order: dict[str, nn.Module] = {}
     with (
         evaluating(network),
         torch.no_grad(),
         hooked(network, leaves, lambda *tap: order.update([tap[:2]])),
     ):
-        network(x)
+        call(network, x)
     return order
 
 
@@ -163,7 +149,7 @@ class Taps:
 
         sources = list(dict.fromkeys(s for group in self.layers.values() for s in group))
         with hooked(network, sources, keep):
-            logits = network(x)
+            logits = forward(network, x)
         if silent := [source for source in sources if source not in seen]:
             raise InputError(f"{listing(silent)} gave no tensor with one entry per row.")
         return logits, {
@@ -178,6 +164,8 @@ def find_taps(network: nn.Module, x: Tensor, layers: Sequence[str] | None = None
     The automatic depths are inputs of weighted layers, which come after the activation even
     where that is a function and not a module.
     """
+    if not has_layers(network):
+        return Taps({})
     if layers:
         return Taps({layer: [layer] for layer in layers})
     if declared := getattr(network, "tapped_layers", None):
@@ -193,3 +181,10 @@ def find_taps(network: nn.Module, x: Tensor, layers: Sequence[str] | None = None
         depths["middle"] = inner[2 * len(inner) // 3]
     depths["penultimate"] = head
     return Taps({depth: [name + INPUT] for depth, name in depths.items()})
+
+
+def check_layers(network: nn.Module, x: Tensor, layers: list[str] | None, head: str | None) -> None:
+    """Refuse layers that audits could not read."""
+    with evaluating(network), torch.no_grad():
+        find_taps(network, x, layers).read(network, x)
+    find_head(network, x, head)

@@ -1,6 +1,7 @@
 """Vestige's own training: a network, the options of `Classifier`, and those of the Trainer."""
 
 import inspect
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,52 +12,54 @@ import torch
 from torch import nn
 
 from ..core.errors import InputError, listing
-from ..core.settings import Spec, import_class, instantiate
+from ..core.settings import Spec, import_class
 from ..datamodules import DataModule
-from ..lightning_modules import Unlearner
-from ..networks import evaluating, find_taps
-from ..networks.building import build, prefer_channels_last
+from ..networks import preprocessing_of
+from ..networks.building import build, dense_gradients, prefer_channels_last
 from ..networks.notes import note
-from ..networks.outputs import return_logits
-from ..networks.taps import find_head
+from ..networks.outputs import find_task
+from ..networks.running import arguments_of
+from ..networks.taps import check_layers
 from ..store.code import code_digest
+from ..store.files import read_json, read_tensors, snapshot, write_json, write_tensors
 from ..store.hashing import derive_seed, digest, weights_digest
+from ..store.manifest import Saved
+from ..store.run import PREPROCESSING, Run
 from ..store.weights import (
     State,
     file_and_key,
     fitting_part,
     locate_pretrained,
+    misfits,
     read_pretrained,
     refuse_several,
     weight_sets,
+    weights_for,
 )
+from . import side_models
 from .options import check_repeatable, learning_options
+from .training import Job, Result, Training
+
+# How a network fails on inputs that it was not made for.
+FAILURES = (RuntimeError, TypeError, ValueError, IndexError, AttributeError, KeyError)
 
 
-@dataclass(frozen=True)
-class BuiltInRecipe:
-    """The part of a manifest that every later run inherits.
+@dataclass(frozen=True, kw_only=True)
+class BuiltInTraining(Training):
+    """Minimises cross-entropy.
 
     Attributes:
         model: Options of `Classifier`.
         trainer: The Trainer options that change what is learned.
-        layers: The layers to tap, if not the automatic ones.
-        head: The final linear layer, if it is not to be found by trial.
         pretrained: The `source` and the `hash` of the weights that training starts from.
         freeze: Layers that training leaves as they are.
-        attest: The user's statement that the starting weights never saw this data.
     """
 
-    data: Spec
     network: Spec
     model: dict[str, Any]
-    seed: int
     trainer: dict[str, Any] = field(default_factory=dict)
-    layers: list[str] | None = None
-    head: str | None = None
     pretrained: dict[str, str] | None = None
     freeze: list[str] | None = None
-    attest: str | None = None
 
     @classmethod
     def of(
@@ -70,7 +73,7 @@ class BuiltInRecipe:
         pretrained: str | None = None,
         **details: Any,
     ) -> Self:
-        """`details` are `layers`, `head`, `freeze` and `attest`."""
+        """`details` are the other attributes."""
         learned = learning_options(trainer)
         check_repeatable(learned)
         if pretrained:
@@ -79,27 +82,68 @@ class BuiltInRecipe:
                 "source": source,
                 "hash": weights_digest(read_pretrained(source)),
             }
-        return cls(data.spec(), network, model, seed, learned, **details)
+        own = {"network": network, "model": model, "trainer": learned, **details}
+        return cls(data=data.spec(), seed=seed, **own)
 
     def config(self) -> dict[str, Any]:
-        """The recipe as options of `train` and `adopt`."""
-        names = ("data", "network", "model", "layers", "head", "freeze")
-        pretrained = self.pretrained and self.pretrained["source"]
-        given = {"pretrained": pretrained} | ({"attest": self.attest} if self.attest else {})
-        return {name: getattr(self, name) for name in names} | given
+        own = {name: getattr(self, name) for name in ("network", "model", "freeze")}
+        return (
+            super().config() | own | {"pretrained": self.pretrained and self.pretrained["source"]}
+        )
 
     def modules(self) -> list[str]:
-        """The modules that the recipe names."""
         specs = [self.network, *self.trainer.get("callbacks", ()), *self.trainer.get("plugins", ())]
         return [spec["class_path"].rpartition(".")[0] for spec in specs]
 
-    def key(self, network: nn.Module, data: DataModule, seed: int, device: torch.device) -> object:
-        """What the cache knows a model by: one trained from `network` on the retained rows."""
+    def key(self, data: DataModule, device: torch.device) -> object:
+        start = data.key_for(self.new_network(data, 0))
         spec = [self.network, self.model, self.trainer, self.freeze, code_digest(self.modules())]
-        return [spec, device.type, data.key_for(network), digest(data.rows.retain), seed]
+        return [spec, device.type, start, digest(data.rows.retain)]
+
+    def groups(self, jobs: Sequence[Job], options: dict[str, Any]) -> list[list[Job]]:
+        return side_models.groups(self, jobs, options)
+
+    def train(self, jobs: Sequence[Job], options: dict[str, Any], title: str) -> Iterator[Result]:
+        return side_models.train(self, jobs, options, title)
+
+    def untrained(self, data: DataModule, seed: int) -> nn.Module:
+        return self.new_network(data, seed)
+
+    def save(self, network: nn.Module, folder: Path, stem: str | None = None) -> Saved:
+        weights, fitted = snapshot(network.state_dict()), preprocessing_of(network)
+        files = [f"{stem or 'weights'}.pt", *[PREPROCESSING] * bool(fitted)]
+        write_tensors(folder / files[0], weights)
+        if fitted:
+            write_json(folder / PREPROCESSING, fitted)
+        return Saved(files=files, weights=weights_digest(weights), preprocessing=digest(fitted))
+
+    def restore(self, folder: Path, data: DataModule) -> nn.Module:
+        return self.network_with(data, read_tensors(folder / "weights.pt")).eval()
+
+    def open(self, run: Run, data: DataModule) -> nn.Module:
+        return self.network_with(as_trained(data, run), run.weights())
+
+    def read(self, path: Path, data: DataModule, original: nn.Module) -> tuple[nn.Module, str]:
+        """With the `preprocessing.json` beside the weights, or else the original's."""
+        data, file = data.for_network(original), path.with_name(PREPROCESSING)
+        if brought := bool(data.preprocessing) and file.exists():
+            try:
+                data = data.with_preprocessing(data.load_preprocessing(read_json(file)))
+                data.inputs(data.rows.retain[:2])
+            except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
+                raise InputError(
+                    f"{file} is not a preprocessing file for this data ({error!r}). Give it the form "
+                    "of the original run's, or move it away from the weights."
+                ) from error
+        network = self.new_network(data, 0)
+        state = weights_for(network, path)
+        if problems := misfits(state, network.state_dict()):
+            raise InputError(f"{path} does not fit the original's network. {' '.join(problems)}")
+        network.load_state_dict(state)
+        note(network, borrowed_preprocessing=(bool(data.preprocessing) and not brought) or None)
+        return network, weights_digest(network.state_dict())
 
     def prepared(self, data: DataModule) -> DataModule:
-        """The data as a new model is to get it: through what is fitted on the retained rows."""
         fitted, first = data.fitted_on(data.rows.retain), data.first_preprocessing
         if fitted is None or first is None:
             return data
@@ -122,18 +166,6 @@ class BuiltInRecipe:
             network.load_state_dict(fitting, strict=False)
         return network
 
-    def unlearner(
-        self, spec: Spec, network: nn.Module, data: DataModule, seed: int
-    ) -> tuple[Unlearner, DataModule]:
-        """A method on `network`, and the data to fit it with."""
-        exact = import_class(spec["class_path"], Unlearner).exact
-        data = self.prepared(data) if exact else data.for_network(network)
-
-        def fresh() -> nn.Module:
-            return self.new_network(data, torch.initial_seed())
-
-        return instantiate(spec, Unlearner, network, seed=seed, head=self.head, fresh=fresh), data
-
     def network_with(self, data: DataModule, weights: State) -> nn.Module:
         """A trained network. `data` brings the preprocessing that it was trained with."""
         network = self._bare(data, 0)
@@ -148,24 +180,24 @@ class BuiltInRecipe:
 
     def check_network(self, network: nn.Module, data: DataModule) -> None:
         """Refuse a network that does not fit the data."""
-        x, name = data.inputs(data.rows.train[:1].repeat(2)), self.network["class_path"]
+        x, name = data.example_for(network), self.network["class_path"]
         try:
-            with evaluating(network), torch.no_grad():
-                logits = network(x)
-        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            find_task(network, x, data.num_classes)
+        except InputError as error:
             raise InputError(
-                f"{name} cannot read rows of shape {data.input_shape}: {error}. Change the "
-                f"network's arguments or the data options.{data.about_inputs()}"
+                f"{name} does not fit the data. {error}{data.about_classes()}"
             ) from error
-        shape = tuple(logits.shape[1:]) if isinstance(logits, torch.Tensor) else type(logits)
-        if shape != (data.num_classes,):
-            raise InputError(
-                f"{name} must return one logit for each of the {data.num_classes} classes, but "
-                f"each row gives {shape}."
+        except FAILURES as error:
+            several = sum((arguments_of(type(network).forward) or {}).values()) > 1
+            remedy = (
+                "It takes several inputs: give them as tuples in a TorchDataset, or use --recipe."
+                if several and isinstance(x, torch.Tensor)
+                else f"Change the network's arguments or the data options.{data.about_inputs()}"
             )
-        with evaluating(network), torch.no_grad():
-            find_taps(network, x, self.layers).read(network, x)
-        find_head(network, x, self.head)
+            raise InputError(
+                f"{name} cannot read rows of shape {data.input_shape}: {error}. {remedy}"
+            ) from error
+        check_layers(network, x, self.layers, self.head)
         source = Path(self.pretrained["source"] if self.pretrained else "")
         if source.is_absolute() and file_and_key(source)[1] is None:
             refuse_several(weight_sets(network, source), source)
@@ -186,10 +218,11 @@ class BuiltInRecipe:
             layers[name].requires_grad_(False)
         if data:
             note(network, preprocessing=data.preprocessing and data.preprocessing.fitted)
-            # `check_network` names the cause, if the network cannot read these rows.
-            with suppress(RuntimeError, TypeError, ValueError, IndexError):
-                return_logits(network, data.example_for(network))
-        return prefer_channels_last(network, sizes[0])
+            # Lazy layers draw their weights now. If this fails, `check_network` names the cause.
+            with suppress(*FAILURES), torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(derive_seed(seed, "lazy"))
+                find_task(network, data.example_for(network), data.num_classes)
+        return prefer_channels_last(dense_gradients(network), sizes[0])
 
     @cached_property
     def _start(self) -> State:
@@ -198,3 +231,10 @@ class BuiltInRecipe:
         if weights_digest(state) != self.pretrained["hash"]:
             raise InputError(f"{self.pretrained['source']} has changed since the run. Restore it.")
         return state
+
+
+def as_trained(data: DataModule, run: Run) -> DataModule:
+    """The data through a run's own preprocessing."""
+    fitted = run.preprocessing()
+    own = data.load_preprocessing(fitted) if fitted else data.first_preprocessing
+    return data.with_preprocessing(own)

@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from ..auditing import EvalSet, Outputs, Undefined
 from ..auditing.membership import attack_roc
 from ..auditing.regime import TOLERANCE
+from ..evaluation.report import Judged, Report, Scored
 from .style import STYLE, Chart, colours, legend, panels
 
 CURVES = {
@@ -42,7 +43,7 @@ class Material:
         levels: The retrain's metrics on the monitor rows.
     """
 
-    report: dict[str, Any]
+    report: Report
     eval_set: EvalSet
     outputs: dict[str, Outputs]
     retrains: Sequence[Outputs]
@@ -50,9 +51,9 @@ class Material:
     levels: dict[str, float]
 
     @property
-    def entries(self) -> list[dict[str, Any]]:
-        everyone = self.report["controls"] + self.report["candidates"]
-        return [entry for entry in everyone if entry["name"] in self.outputs]
+    def entries(self) -> list[Judged]:
+        everyone = self.report.controls + self.report.candidates
+        return [entry for entry in everyone if entry.name in self.outputs]
 
     def models(self) -> list[tuple[str, Outputs, Sequence[Outputs]]]:
         """Each model with its references. One retrain stands for them all."""
@@ -69,13 +70,13 @@ def draw_all(material: Material) -> list[Chart]:
 
 def curves(material: Material) -> Chart | None:
     histories = {name: rows for name, rows in material.histories.items() if rows}
-    wanted = CURVES[material.report["request"]["kind"]]
+    wanted = CURVES[material.report.request.kind]
     shown = [key for key in wanted if any(key in rows[0] for rows in histories.values())]
     if not shown:
         return None
     figure, axes = panels(len(shown), height=2.5)
     colour = colours(material.outputs)
-    delivered = {entry["name"]: entry.get("epoch") for entry in material.entries}
+    delivered = {entry.name: entry.epoch for entry in material.entries}
     for ax, key in zip(axes, shown, strict=True):
         if key in material.levels:
             ax.axhline(material.levels[key], color=colour["retrain"], ls="--", gid="retrain")
@@ -124,21 +125,22 @@ def roc_curves(material: Material) -> Chart | None:
 
 
 def layer_profile(material: Material) -> Chart | None:
-    layers = list(next(iter(material.outputs.values())).features)
+    if not (layers := list(next(iter(material.outputs.values())).features)):
+        return None
     tests = {"lpr/value": "Linear probe", "head_recovery": "New head", "knn": "Nearest neighbours"}
     figure, axes = panels(len(tests))
     colour, places = colours(material.outputs), np.arange(len(layers))
 
-    def profile(entry: dict[str, Any], key: str) -> list[float]:
-        return [entry["metrics"].get(f"{key}/{layer}", np.nan) for layer in layers]
+    def profile(entry: Scored, key: str) -> list[float]:
+        return [entry.metrics.get(f"{key}/{layer}", np.nan) for layer in layers]
 
     for ax, (key, title) in zip(axes, tests.items(), strict=True):
-        if retrains := [profile(entry, key) for entry in material.report["retrains"]]:
+        if retrains := [profile(entry, key) for entry in material.report.retrains]:
             band = np.min(retrains, 0), np.max(retrains, 0)
             ax.fill_between(places, *band, color=colour["retrain"], alpha=0.25, lw=0)
             ax.plot(np.mean(retrains, 0), "s--", color=colour["retrain"], ms=4, gid="retrain")
         for entry in material.entries:
-            ax.plot(profile(entry, key), "o-", color=colour[entry["name"]], ms=4, gid=entry["name"])
+            ax.plot(profile(entry, key), "o-", color=colour[entry.name], ms=4, gid=entry.name)
         ax.set_title(title)
         ax.set_xticks(places, layers, rotation=30, ha="right")
     legend(figure, axes)
@@ -147,17 +149,17 @@ def layer_profile(material: Material) -> Chart | None:
 
 
 def illusion(material: Material) -> Chart | None:
-    def point(entry: dict[str, Any]) -> list[float]:
-        return [entry["metrics"].get(key, np.nan) for key in ("accuracy/forget", "lpr/gap")]
+    def point(entry: Scored) -> list[float]:
+        return [entry.metrics.get(key, np.nan) for key in ("accuracy/forget", "lpr/gap")]
 
-    if not any("lpr/gap" in entry["metrics"] for entry in material.entries):
+    if not any("lpr/gap" in entry.metrics for entry in material.entries):
         return None
     figure, (ax,) = panels(1, height=3.2)
     colour = colours(material.outputs)
-    for entry in material.report["retrains"]:
+    for entry in material.report.retrains:
         ax.plot(*point(entry), "x", color=colour["retrain"], gid="retrain")
     for entry in material.entries:
-        ax.plot(*point(entry), "o", color=colour[entry["name"]], ms=7, gid=entry["name"])
+        ax.plot(*point(entry), "o", color=colour[entry.name], ms=7, gid=entry.name)
     mark_illusion(ax, "training")
     legend(figure, [ax])
     caption = (
@@ -184,7 +186,7 @@ def tsne(material: Material) -> Chart | None:
     target = material.eval_set.probe_target
     forgotten = np.flatnonzero(target)[: TSNE_ROWS // 4]
     rows = np.concatenate([np.flatnonzero(~target)[: TSNE_ROWS - len(forgotten)], forgotten])
-    if len(rows) < 20:
+    if len(rows) < 20 or not all(outputs.features for outputs in material.outputs.values()):
         return None
     features = {
         name: outputs.embedding[rows] for name, outputs, _ in material.models()[:TSNE_PANELS]

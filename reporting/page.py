@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ..evaluation.report import Report
 from ..store.files import write_text
 from . import wording
 from .style import Chart
@@ -29,13 +30,13 @@ def render(template: str, folder: Path, charts: Sequence[Chart], **values: Any) 
 
 def write_report(
     folder: Path,
-    report: dict[str, Any],
+    report: Report,
     tables: dict[str, list[dict[str, Any]]],
     charts: Sequence[Chart],
 ) -> None:
     level, spread = wording.over_retrains(report)
-    entries = report["candidates"] + report["controls"]
-    key = f"{report['candidates'][0]['name']}/exposure"
+    entries = report.candidates + report.controls
+    key = f"{report.candidates[0].name}/exposure"
     shown = {
         name: (
             [_narrow(row) for row in sorted(rows, key=lambda r: -r.get(key, 0))[:SHOWN_ROWS]],
@@ -53,7 +54,7 @@ def write_report(
         level=level,
         spread=spread,
         tables=shown,
-        metrics=sorted({name for entry in entries for name in entry["metrics"]}),
+        metrics=sorted({name for entry in entries for name in entry.metrics}),
     )
 
 

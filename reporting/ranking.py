@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
+from ..evaluation.report import Judged, Report, Scored
 from ..store.files import read_json
 from .wording import over_retrains
 
@@ -41,47 +42,39 @@ def comparisons(folder: Path, outcomes: list[dict[str, Any]]) -> list[dict[str, 
     groups = defaultdict(list)
     for outcome in outcomes:
         if outcome["report"]:
-            report = read_json(folder / outcome["report"])
+            report = Report(**read_json(folder / outcome["report"]))
             groups[outcome["original"], outcome["request"]].append((outcome, report))
     return [
         {
             "original": original,
             "request": request,
-            "kind": seeds[0][1]["request"]["kind"],
+            "kind": seeds[0][1].request.kind,
             "rows": _rows(seeds),
         }
         for (original, request), seeds in groups.items()
     ]
 
 
-def _rows(seeds: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[dict[str, Any]]:
-    samples = defaultdict(list)
+def _rows(seeds: list[tuple[dict[str, Any], Report]]) -> list[dict[str, Any]]:
+    samples: dict[str, list[Scored]] = defaultdict(list)
     for outcome, report in seeds:
-        level, named = over_retrains(report)[0], {c["name"]: c for c in report["candidates"]}
+        level, named = over_retrains(report)[0], {c.name: c for c in report.candidates}
         if level:
-            samples["retrain"].append({"metrics": level | {"cost": 1.0}})
-        samples["original"].append(report["controls"][0])
+            samples["retrain"].append(Scored(metrics=level | {"cost": 1.0}))
+        samples["original"].append(report.controls[0])
         for name, entry in named.items():
             if name in outcome["budgets"].values():
                 continue
-            extra = {"seconds": entry["cost"]["seconds"]}
-            if "share_of_retrain" in entry["cost"]:
-                extra["cost"] = entry["cost"]["share_of_retrain"]
+            extra = {"seconds": entry.cost.seconds or 0.0}
+            if entry.cost.share_of_retrain is not None:
+                extra["cost"] = entry.cost.share_of_retrain
             if level.get("accuracy/test"):
-                extra["utility"] = entry["metrics"].get("accuracy/test", 0) / level["accuracy/test"]
-            rival = named.get(outcome["budgets"].get(name), {})
-            extra |= {
-                f"same_budget/{k.removeprefix('accuracy/')}": v
-                for k, v in rival.get("metrics", {}).items()
-            }
-            gaps = [
-                abs(entry["metrics"].get(k, 1e3) - level[k])
-                for k in DISTANCE[report["request"]["kind"]]
-                if k in level
-            ]
-            samples[name].append(
-                entry | {"metrics": entry["metrics"] | extra | {"distance": sum(gaps)}}
-            )
+                extra["utility"] = entry.metrics.get("accuracy/test", 0) / level["accuracy/test"]
+            rival = named.get(outcome["budgets"].get(name), Scored()).metrics
+            extra |= {f"same_budget/{k.removeprefix('accuracy/')}": v for k, v in rival.items()}
+            compared = [key for key in DISTANCE[report.request.kind] if key in level]
+            extra["distance"] = sum(abs(entry.metrics.get(k, 1e3) - level[k]) for k in compared)
+            samples[name].append(entry.updated(metrics=entry.metrics | extra))
     rows = [_over_seeds(name, entries) for name, entries in samples.items()]
     ranked = sorted((row for row in rows if row["name"] not in YARDSTICKS), key=_merit)
     return [row | {"rank": None} for row in rows if row["name"] in YARDSTICKS] + [
@@ -89,25 +82,19 @@ def _rows(seeds: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[dict[str, 
     ]
 
 
-def _over_seeds(name: str, entries: list[dict[str, Any]]) -> dict[str, Any]:
-    each = [entry["metrics"] for entry in entries]
+def _over_seeds(name: str, entries: list[Scored]) -> dict[str, Any]:
+    each, judged = [e.metrics for e in entries], [e for e in entries if isinstance(e, Judged)]
     values = {key: [m[key] for m in each] for key in each[0] if all(key in m for m in each)}
     return {
         "name": name,
         "seeds": len(entries),
         "mean": {key: mean(some) for key, some in values.items()},
         "spread": {key: stdev(some) for key, some in values.items() if len(some) > 1},
-        "verdicts": dict(Counter(entry["verdict"] for entry in entries if "verdict" in entry)),
-        "regimes": dict(
-            Counter(
-                entry["mirage"]["regime"]
-                for entry in entries
-                if entry.get("mirage", {}).get("regime")
-            )
-        ),
-        "failed": sum(entry.get("status") == "diverged" for entry in entries),
-        "method": entries[0].get("method"),
-        "runs": [entry["path"] for entry in entries if "path" in entry],
+        "verdicts": dict(Counter(entry.verdict for entry in judged)),
+        "regimes": dict(Counter(e.mirage.regime for e in judged if e.mirage and e.mirage.regime)),
+        "failed": sum(entry.status == "diverged" for entry in judged),
+        "method": judged[0].method if judged else None,
+        "runs": [entry.path for entry in judged if entry.path],
     }
 
 

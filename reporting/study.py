@@ -9,8 +9,8 @@ import numpy as np
 import yaml
 from matplotlib import rc_context
 
-from ..store.files import read_json, write_json, write_text
-from ..store.run import REPORT_FORMAT
+from ..store.files import write_json, write_text
+from ..store.run import FORMAT, Run
 from ..store.tables import read_metrics, write_csv
 from .figures import CURVES, mark_illusion
 from .page import render
@@ -43,7 +43,7 @@ def summarise(
         for name, error in outcome["failures"].items()
     ]
     summary = {
-        "format": REPORT_FORMAT,
+        "format": FORMAT,
         "title": title,
         "tables": tables,
         "failures": failures,
@@ -186,7 +186,7 @@ def _curves(table: dict[str, Any]) -> Chart | None:
             epochs = zip(*histories, strict=False)
             curves[key][row["name"]] = [np.mean([r.get(key, np.nan) for r in e]) for e in epochs]
         for run in row["runs"]:
-            for key, level in read_json(Path(run) / "manifest.json")["retrain_levels"].items():
+            for key, level in Run.open(run).manifest.retrain_levels.items():
                 levels[key].append(level)
     if not curves:
         return None

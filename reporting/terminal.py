@@ -8,9 +8,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..evaluation.report import Judged, Report, Scored
+from ..store.manifest import Tuning
 from ..store.run import PREPROCESSING, Run
 from ..store.tables import read_metrics
-from .wording import COLUMNS, asked, duplicates_warning, meaning, number, over_retrains
+from .wording import (
+    asked,
+    columns_for,
+    duplicates_warning,
+    figures_of,
+    meaning,
+    number,
+    over_retrains,
+    shortfall,
+)
 
 TONES = {"consistent": "green", "residual": "red", "inconclusive": "yellow"}
 SHOWN_REASONS = 2
@@ -30,102 +41,117 @@ def say(*things: object) -> None:
         console.print(thing, soft_wrap=isinstance(thing, str))
 
 
-def table(kind: str, rows: Sequence[dict[str, Any]]) -> Table:
-    """Each row has a `name` and `metrics`, and may have a `verdict`."""
-    columns = {k: v for k, v in COLUMNS[kind].items() if any(k in row["metrics"] for row in rows)}
+def table(kind: str, rows: Sequence[Scored], metric: str | None = None) -> Table:
+    columns = {
+        k: v for k, v in columns_for(kind, metric).items() if any(k in r.metrics for r in rows)
+    }
     result = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in columns.values():
-        result.add_column(title.replace(" ", "\n"), justify="right")
+        result.add_column(title.replace(" ", "\n", 1), justify="right")
     for row in rows:
-        cells = [number(row["metrics"].get(k), k * (row["name"] != SPREAD)) for k in columns]
-        verdict = [Text(row["verdict"], TONES[row["verdict"]])] if "verdict" in row else []
-        result.add_row(row["name"], *cells, *verdict)
+        cells = [number(row.metrics.get(k), k * (row.name != SPREAD)) for k in columns]
+        verdict = [Text(row.verdict, TONES[row.verdict])] if isinstance(row, Judged) else []
+        result.add_row(row.name, *cells, *verdict)
     return result
 
 
 def print_trained(run: Run) -> None:
     manifest = run.manifest
-    say(
-        f"Trained for {manifest['epoch']} epochs on {manifest['data']['rows']['retain']} rows. "
-        f"Held-out accuracy: {manifest['test_accuracy']:.3f}. The run is in {run.path}."
-    )
-    _print_tuning(manifest["tuning"])
-    if manifest["stop_reason"]:
-        say(manifest["stop_reason"])
+    length = f" for {manifest.epoch} epochs" if "model" in manifest.recipe else ""
+    rows = manifest.data.rows["retain"]
+    say(f"Trained{length} on {rows} rows. {_held_out(run)} The run is in {run.path}.")
+    _print_tuning(manifest.tuning)
+    if manifest.stop_reason:
+        say(manifest.stop_reason)
 
 
 def print_adopted(run: Run) -> None:
-    manifest, recipe = run.manifest, run.manifest["recipe"]
-    model, rows = recipe["model"], manifest["data"]["rows"]
-    taps = ", ".join(f"{name} ({'+'.join(sources)})" for name, sources in manifest["taps"].items())
-    steps = recipe["trainer"].get("max_steps")
-    length = f"{model['epochs']} epochs" if model["epochs"] >= 0 else f"{steps} steps"
+    manifest, recipe, rows = run.manifest, run.manifest.recipe, run.manifest.data.rows
+    stopping = f", {rows['validation']} for validation" if "validation" in rows else ""
     say(
-        f"Adopted, with {rows['retain']} training rows and {rows['test']} held out. Held-out "
-        f"accuracy: {manifest['test_accuracy']:.3f}. If you measured another, the preprocessing "
-        "differs from yours.",
-        f"Head: {recipe['head'] or 'no single layer'}. Tapped layers: {taps}.",
-        f"Retrains will run {length} of {model['optimizer']} at rate {model['lr']} "
-        f"and batch size {model['batch_size']}. That must be how you trained it: see --model.*.",
-        f"The run is in {run.path}.",
+        f"Adopted, with {rows['retain']} training rows{stopping} and {rows['test']} held out. "
+        f"{_held_out(run)} If you measured otherwise, the preprocessing differs from yours."
     )
+    options = recipe["data"]["init_args"]
+    if read := [f"{k} {options[k]}" for k in ("upright", "bits") if options.get(k) is not None]:
+        say(f"Images are read with {' and '.join(read)}.")
+    if taps := ", ".join(f"{name} ({'+'.join(at)})" for name, at in manifest.taps.items()):
+        say(f"Head: {recipe['head'] or 'no single layer'}. Tapped layers: {taps}.")
+    else:
+        say("The recipe exposes no network, so Retrain and the attacks on outputs apply.")
+    if model := recipe.get("model"):
+        steps = recipe["trainer"].get("max_steps")
+        length = f"{model['epochs']} epochs" if model["epochs"] >= 0 else f"{steps} steps"
+        say(
+            f"Retrains will minimise cross-entropy for {length} of {model['optimizer']} at rate "
+            f"{model['lr']} and batch size {model['batch_size']}. If you trained otherwise, see "
+            "--model.*, or give your own code as --recipe."
+        )
+    say(f"The run is in {run.path}.")
 
 
 def print_unlearned(run: Run) -> None:
-    manifest, cost = run.manifest, run.manifest["cost"]
+    manifest, cost, request = run.manifest, run.manifest.cost, run.manifest.asked
+    assert request is not None
+    say(*filter(None, [shortfall(manifest.quality)]))
+    say(f"{asked(request)} Earlier requests on this model: {len(manifest.requests) - 1 or 'none'}.")
     epochs = [
-        e for e in read_metrics(run.path / "metrics.csv") if e["epoch"] in (0, manifest["epoch"])
+        e for e in read_metrics(run.path / "metrics.csv") if e["epoch"] in (0, manifest.epoch)
     ]
-    rows = [{"name": f"epoch {epoch['epoch']:.0f}", "metrics": epoch} for epoch in epochs]
-    if manifest["retrain_levels"]:
-        rows.append({"name": "retrain", "metrics": manifest["retrain_levels"]})
-    kind, earlier = manifest["asked"]["kind"], len(manifest["requests"]) - 1
-    say(f"{asked(manifest['asked'])} Earlier requests on this model: {earlier or 'none'}.")
-    share = (
-        f", about {cost['share_of_retrain']:.0%} of a retrain" if "share_of_retrain" in cost else ""
-    )
-    say("On the monitor rows:", table(kind, rows))
-    _print_tuning(manifest["tuning"])
-    say(f"{manifest['stop_reason']} It took {cost['seconds']:.2f} s{share}.")
-    if manifest["twins"]:
-        say(duplicates_warning(manifest["twins"]))
-    if not manifest["changed"]:
+    rows = [Scored(name="after" if epoch["epoch"] else "before", metrics=epoch) for epoch in epochs]
+    if manifest.retrain_levels:
+        rows.append(Scored(name="retrain", metrics=manifest.retrain_levels))
+    say("On the monitor rows:", table(request.kind, rows))
+    if changes := [
+        f"{k.replace('_', ' ')} from {q.before:.3f} to {q.after:.3f}"
+        for k, q in manifest.quality.items()
+    ]:
+        say(f"On all held-out rows: {', '.join(changes)}.")
+    _print_tuning(manifest.tuning)
+    share = f", about {cost.share_of_retrain:.0%} of a retrain" if cost.share_of_retrain else ""
+    say(f"{manifest.stop_reason} It took {cost.seconds:.2f} s{share}.")
+    if manifest.twins:
+        say(duplicates_warning(manifest.twins))
+    if not manifest.changed:
         say("This run changed nothing: its weights are the original's.")
-    elif not manifest["exact"] and _barely_moved(epochs, manifest["retrain_levels"]):
+    elif not (manifest.exact or manifest.doubts) and _barely_moved(epochs, manifest.retrain_levels):
         say("This run hardly moved the forget metrics. Try --tune, or another method.")
-    say(*(f"This retrain may not have forgotten. {doubt}" for doubt in manifest["doubts"]))
-    say(f"The weights of epoch {manifest['epoch']} are in {run.path / 'weights.pt'}.")
-    if (run.path / PREPROCESSING).exists():
+    say(*(f"This retrain may not have forgotten. {doubt}" for doubt in manifest.doubts))
+    epoch = f", of epoch {manifest.epoch}," if manifest.method["init_args"] else ""
+    say(f"The new model{epoch} is {run.path / manifest.files[0]}.")
+    if PREPROCESSING in manifest.files:
         say(
-            f"Deploy them together with {run.path / PREPROCESSING}. It was fitted on the retained "
+            f"Deploy it together with {run.path / PREPROCESSING}. That was fitted on the retained "
             "rows, and replaces the old preprocessing, which holds the forgotten ones."
         )
     say("These figures are no verdict. Run `vestige audit` on this folder for one.")
 
 
-def print_report(report: dict[str, Any]) -> None:
-    rows = [*report["controls"], *report["candidates"]]
+def print_report(report: Report) -> None:
+    rows: list[Scored] = [*report.controls, *report.candidates]
     level, spread = over_retrains(report)
-    rows += [{"name": f"retrain ×{len(report['retrains'])}", "metrics": level}] * bool(level)
-    rows += [{"name": SPREAD, "metrics": spread}] * bool(spread)
-    say(asked(report["request"]), table(report["request"]["kind"], rows))
-    for entry in report["candidates"]:
-        reasons = entry["reasons"]
-        say(f"{entry['name']}: {entry['verdict']}")
-        lines = [meaning(entry, report)] * entry["exact"] + reasons[:SHOWN_REASONS]
-        say(*(f"  {line}" for line in lines))
-    if report["start"]:
-        say(report["start"])
-    for number_, earlier in enumerate(report["earlier"], 1):
-        verdicts = ", ".join(f"{c['name']} {c['verdict']}" for c in earlier["candidates"])
-        say(f"Earlier request {number_}. {asked(earlier['request'])} Now: {verdicts}.")
-    for row in report.get("exposure", ()):
+    rows += [Scored(name=f"retrain ×{len(report.retrains)}", metrics=level)] * bool(level)
+    rows += [Scored(name=SPREAD, metrics=spread)] * bool(spread)
+    say(asked(report.request), table(report.request.kind, rows, report.metric))
+    for entry in report.candidates:
+        lines = [
+            shortfall(entry.quality),
+            entry.exact and meaning(entry, report),
+            *entry.reasons[:SHOWN_REASONS],
+        ]
+        say(f"{entry.name}: {entry.verdict}", *(f"  {line}" for line in lines if line))
+    if report.start:
+        say(report.start)
+    for number_, earlier in enumerate(report.earlier, 1):
+        verdicts = ", ".join(f"{c.name} {c.verdict}" for c in earlier.candidates)
+        say(f"Earlier request {number_}. {asked(earlier.request)} Now: {verdicts}.")
+    for row in report.exposure:
         say(
-            f"Exposed under {row['name']}: {row['forgotten']:.1%} of the forgotten rows and "
-            f"{row['retained']:.1%} of the others, {row['newly']} of them newly."
+            f"Exposed under {row.name}: {row.forgotten:.1%} of the forgotten rows and "
+            f"{row.retained:.1%} of the others, {row.newly} of them newly."
         )
-    if report["twins"]:
-        say(duplicates_warning(report["twins"]))
+    if report.twins:
+        say(duplicates_warning(report.twins))
 
 
 def print_study(summary: dict[str, Any]) -> None:
@@ -154,10 +180,15 @@ def print_study(summary: dict[str, Any]) -> None:
         say(f"{summary['pending']} parts have yet to run. The last shard completes the report.")
 
 
-def _print_tuning(tuning: dict[str, Any] | None) -> None:
+def _held_out(run: Run) -> str:
+    manifest = run.manifest
+    return f"Held-out {figures_of(manifest.utility or {'accuracy': manifest.test_accuracy or 0})}."
+
+
+def _print_tuning(tuning: Tuning | None) -> None:
     if tuning:
-        chosen = ", ".join(f"{name} {value:.3g}" for name, value in tuning["options"].items())
-        say(f"The best of {len(tuning['trials'])} trials: {chosen}.")
+        chosen = ", ".join(f"{name} {value:.3g}" for name, value in tuning.options.items())
+        say(f"The best of {len(tuning.trials)} trials: {chosen}.")
 
 
 def _barely_moved(epochs: list[dict[str, float]], levels: dict[str, float]) -> bool:

@@ -1,9 +1,12 @@
 """Words and numbers that the terminal and the page share."""
 
+from pathlib import Path
 from statistics import mean, stdev
-from typing import Any
 
 from ..core.errors import listing
+from ..evaluation.report import Judged, Report
+from ..store.ledger import Asked
+from ..store.manifest import Quality
 
 HEADLINES = {
     "consistent": "consistent with retraining",
@@ -35,6 +38,11 @@ COLUMNS = {
 }
 
 
+def columns_for(kind: str, metric: str | None) -> dict[str, str]:
+    own = {f"{metric}/test": f"Test {metric.replace('_', ' ')}"} if metric else {}
+    return own | COLUMNS[kind]
+
+
 def number(value: float | None, name: str = "") -> str:
     """Gaps carry their sign."""
     if value is None or value != value:
@@ -46,9 +54,9 @@ def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
-def over_retrains(report: dict[str, Any]) -> tuple[dict[str, float], dict[str, float]]:
+def over_retrains(report: Report) -> tuple[dict[str, float], dict[str, float]]:
     """The mean and the standard deviation of each metric that all the retrains have."""
-    each = [entry["metrics"] for entry in report["retrains"]]
+    each = [entry.metrics for entry in report.retrains]
     shared = {
         k: [m[k] for m in each] for k in (each[0] if each else ()) if all(k in m for m in each)
     }
@@ -56,19 +64,19 @@ def over_retrains(report: dict[str, Any]) -> tuple[dict[str, float], dict[str, f
     return {k: mean(values) for k, values in shared.items()}, spread
 
 
-def asked(request: dict[str, Any]) -> str:
-    rows = f"{request['rows']:,} of the {request['training_rows']:,} training records"
-    if names := request["class_names"]:
+def asked(request: Asked) -> str:
+    rows = f"{request.rows:,} of the {request.training_rows:,} training records"
+    if names := request.class_names:
         return f"Forget the class{'es' * (len(names) > 1)} {listing(names)}: {rows}."
-    if "groups" in request:
-        text = f"Forget {counted(request['people'], 'person', 'people')}: {rows}."
+    if request.groups is not None:
+        text = f"Forget {counted(request.people or 0, 'person', 'people')}: {rows}."
     else:
         ways = {"fraction": "drawn at random", "riskiest": "the most exposed", "ids": "named by id"}
-        how = next((ways[way] for way in ways if way in request), "as fixed by the dataset")
+        how = next((ways[way] for way in ways if getattr(request, way)), "as fixed by the dataset")
         text = f"Forget {rows}, {how}."
-        if "ids" in request and request["people"]:
+        if request.ids and request.people:
             text += " Other records of the same people stay."
-    if others := request["not_in_training"]:
+    if others := request.not_in_training:
         text += f" Also named, but held out or forgotten already: {listing(others)}."
     return text
 
@@ -81,42 +89,42 @@ def duplicates_warning(twins: dict[str, list[str]]) -> str:
     )
 
 
-def headline(entry: dict[str, Any], report: dict[str, Any]) -> str:
+def headline(entry: Judged, report: Report) -> str:
     """A test's finding is a trace only if the references are sound and the model could hold one."""
-    if entry["verdict"] == "residual" and not _is_trace(entry, report):
+    if entry.verdict == "residual" and not _is_trace(entry, report):
         return "differs from the references"
-    return HEADLINES[entry["verdict"]]
+    return HEADLINES[entry.verdict]
 
 
-def what_was_done(entry: dict[str, Any]) -> str:
-    if not entry.get("method"):
+def what_was_done(entry: Judged) -> str:
+    if not entry.method:
         return "weights that were made outside Vestige, which cannot know what they were tuned on."
-    name = entry["method"]["class_path"].rpartition(".")[2]
-    if entry["status"] == "diverged":
-        return f"the method {name} was run, and it failed. {entry['stop_reason']}"
-    if entry["exact"]:
+    name = entry.method["class_path"].rpartition(".")[2]
+    if entry.status == "diverged":
+        return f"the method {name} was run, and it failed. {entry.stop_reason}"
+    if entry.exact:
         return "a new model was trained from the start, without these records."
     return f"the method {name} was run."
 
 
-def meaning(entry: dict[str, Any], report: dict[str, Any]) -> str:
+def meaning(entry: Judged, report: Report) -> str:
     """What the verdict means for the request."""
-    if entry["verdict"] == "consistent":
+    if entry.verdict == "consistent":
         return "These tests could not tell this model from one that never saw these records."
-    if entry["verdict"] == "residual" and entry["exact"]:
+    if entry.verdict == "residual" and entry.exact:
         return (
             "This model was trained without these records, so it holds no trace of them. A test "
             "still sets it apart. Chance does that in up to 1 audit in 20, and so do other "
             "training settings than the references'."
         )
-    if entry["verdict"] == "residual":
+    if entry.verdict == "residual":
         found = (
             "The data shows in this model."
             if _is_trace(entry, report)
             else "A test sets this model apart, but the references are in doubt."
         )
         return f"{found} Do not treat the request as met."
-    if entry["exact"]:
+    if entry.exact:
         return (
             "This model was trained without these records, so it holds no trace of them. That "
             "follows from how it was made; the tests cannot confirm it on their own."
@@ -124,23 +132,43 @@ def meaning(entry: dict[str, Any], report: dict[str, Any]) -> str:
     return "This audit does not show that the data was forgotten."
 
 
-def about_retrained(report: dict[str, Any]) -> str:
+def about_retrained(report: Report) -> str:
     """The advice on `retrained.pt`, which an audit writes only when its recipe is not in doubt."""
-    if report["doubts"]:
+    if report.doubts:
         return "No retrained model is offered, because the way that they were made is in doubt."
-    text = "One of the references is saved beside this report as retrained.pt."
-    if report["twins"]:
+    text = (
+        f"One of the references is saved beside this report as {Path(str(report.retrained)).name}."
+    )
+    if report.twins:
         text += " It was trained without these records, but with the copies of them that stay."
-    elif report["start"]:
+    elif report.start:
         text += (
-            " It was trained without these records. Given the above on its starting weights, "
+            " It was trained without these records. Given the above on how it was made, "
             "deploying it meets the request."
         )
     else:
         text += " It never saw these records, so deploying it meets the request exactly."
-    return text + " It needs the preprocessing.json next to it." * ("preprocessing" in report)
+    return text + " It needs the preprocessing.json next to it." * bool(report.preprocessing)
 
 
-def _is_trace(entry: dict[str, Any], report: dict[str, Any]) -> bool:
-    certain = any(fault["verdict"] == "residual" for fault in entry.get("faults", ()))
-    return certain or not (entry.get("exact") or report["doubts"])
+def _is_trace(entry: Judged, report: Report) -> bool:
+    certain = any(fault.verdict == "residual" for fault in entry.faults)
+    return certain or not (entry.exact or report.doubts)
+
+
+def shortfall(quality: dict[str, Quality]) -> str | None:
+    figures = [
+        f"its held-out {name.replace('_', ' ')} is {one.after:.3f}, and was {one.before:.3f}"
+        for name, one in quality.items()
+        if one.falls_short
+    ]
+    if not figures:
+        return None
+    return (
+        f"This retrain falls short of the model that it replaces: {'; '.join(figures)}. Check "
+        "that the recipe trains as you did, before you deploy it."
+    )
+
+
+def figures_of(values: dict[str, float]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in values.items())

@@ -56,7 +56,8 @@ def fetch(
         partial.mkdir()
         try:
             data = build(partial)
-            files = {file.name: _signature(file) for file in partial.iterdir()}
+            inside = filter(Path.is_file, partial.rglob("*"))
+            files = {str(file.relative_to(partial)): _signature(file) for file in inside}
             write_json(
                 partial / INDEX, {"data": data, "sources": list(map(str, sources)), "files": files}
             )

@@ -18,5 +18,4 @@ def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
         whole = manifest["stop_reason"] == "The method ran to its end." and manifest["epoch"] > 0
         manifest["exact"] = retrained and whole and not manifest["tuning"]
         manifest["method"]["init_args"].setdefault("refit_statistics", retrained)
-        manifest |= {"trainer": {}, "doubts": []}
     return manifest

@@ -14,11 +14,13 @@ from filelock import FileLock, Timeout
 
 from ..core.errors import InputError
 from ..core.imports import MANIFEST
-from .files import PARTIAL, read_json, read_tensors, write_json, write_tensors, write_text
+from .files import PARTIAL, read_json, read_tensors, write_json, write_text
 from .hashing import digest, weights_digest
+from .manifest import Manifest, Saved
 from .migration import upgraded
 
-FORMAT, REPORT_FORMAT = 2, 1
+FORMAT = 2
+SNAPSHOT = "snapshot.npz"
 PREPROCESSING = "preprocessing.json"
 LOCK, WORKING = ".lock", ".working"
 LIBRARIES = ("vestige", "torch", "lightning", "scikit-learn", "numpy")
@@ -27,7 +29,7 @@ LIBRARIES = ("vestige", "torch", "lightning", "scikit-learn", "numpy")
 class Run:
     """The folder that one command writes."""
 
-    def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path = path
         self.manifest = manifest
 
@@ -39,7 +41,7 @@ class Run:
             problem = f"has no {MANIFEST}" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}. Give the --out folder of an earlier command.")
         run = cls(path, _read_manifest(path))
-        if run.manifest["command"] in ("audit", "study"):
+        if run.manifest.command in ("audit", "study"):
             raise InputError(f"{path} holds a report, not a model. Give a model's run folder.")
         if not run.finished:
             raise InputError(f"{path} is unfinished. Repeat the command that started it.")
@@ -51,7 +53,7 @@ class Run:
         path = Path(path).expanduser().resolve()
         if (path / MANIFEST).is_file():
             run = cls(path, _read_manifest(path))
-            if run.manifest["identity"] != digest(identity):
+            if run.manifest.identity != digest(identity):
                 raise InputError(
                     f"{path} holds another run, made with other settings or data. "
                     "Choose a new --out."
@@ -73,14 +75,16 @@ class Run:
         with FileLock(path / LOCK):
             run = cls.existing(path, identity)
             if run is None:
-                run = cls(path, {"format": FORMAT, "identity": digest(identity)})
                 versions = {name: version(name) for name in LIBRARIES}
-                run.update(
-                    status="running",
-                    started=datetime.now(UTC).isoformat(timespec="seconds"),
-                    versions={"python": platform.python_version(), **versions},
-                    **manifest,
-                )
+                versions = {"python": platform.python_version(), **versions}
+                begun: dict[str, Any] = {
+                    "format": FORMAT,
+                    "status": "running",
+                    "started": now(),
+                    "versions": versions,
+                }
+                run = cls(path, Manifest(identity=digest(identity), **begun | manifest))
+                run.update()
             if not (path / "config.yaml").exists():
                 text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
                 write_text(path / "config.yaml", text)
@@ -88,7 +92,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return self.manifest["status"] != "running"
+        return self.manifest.status != "running"
 
     @property
     def checkpoint(self) -> Path:
@@ -105,28 +109,19 @@ class Run:
             yield
 
     def update(self, **fields: Any) -> None:
-        self.manifest.update(fields)
-        write_json(self.path / MANIFEST, self.manifest)
+        self.manifest = self.manifest.updated(**fields)
+        write_json(self.path / MANIFEST, self.manifest.plain())
 
-    def finish(
-        self,
-        weights: dict[str, torch.Tensor],
-        preprocessing: dict[str, Any] | None,
-        status: str,
-        **fields: Any,
-    ) -> None:
-        write_tensors(self.path / "weights.pt", weights)
-        if preprocessing:
-            write_json(self.path / PREPROCESSING, preprocessing)
-        hashes = {"weights": weights_digest(weights), "preprocessing": digest(preprocessing)}
-        self.update(status=status, **hashes, **fields)
+    def finish(self, saved: Saved, status: str, **fields: Any) -> None:
+        """Call this last: until then, the run counts as unfinished."""
+        self.update(status=status, **saved.plain(), **fields)
 
     def preprocessing(self) -> dict[str, Any] | None:
         file = self.path / PREPROCESSING
         try:
             fitted = read_json(file) if file.exists() else None
             # Format 1 has no hash of it, but one of the rows that it gives.
-            if self.manifest.get("preprocessing") in (None, digest(fitted)):
+            if self.manifest.preprocessing in (None, digest(fitted)):
                 return fitted
         except ValueError:
             pass
@@ -134,7 +129,7 @@ class Run:
 
     def weights(self) -> dict[str, torch.Tensor]:
         weights = read_tensors(self.path / "weights.pt")
-        if weights_digest(weights) != self.manifest["weights"]:
+        if weights_digest(weights) != self.manifest.weights:
             raise InputError(
                 f"{self.path / 'weights.pt'} is not the file that this run wrote. "
                 "Restore it, or repeat the run in a new folder."
@@ -142,19 +137,21 @@ class Run:
         return weights
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 def _is_foreign(file: Path) -> bool:
     return file.name not in (LOCK, WORKING, f".{MANIFEST}{PARTIAL}")
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def _read_manifest(folder: Path) -> Manifest:
     try:
-        manifest = read_json(folder / MANIFEST)
-        newer = manifest["format"] > FORMAT
-        manifest["identity"], manifest["command"], manifest["status"]
+        stored = read_json(folder / MANIFEST)
+        if stored["format"] <= FORMAT:
+            return Manifest(**upgraded(stored))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder / MANIFEST} is damaged, or is not Vestige's. Choose another folder."
         ) from error
-    if newer:
-        raise InputError(f"{folder} was written by a newer Vestige. Upgrade to open it.")
-    return upgraded(manifest)
+    raise InputError(f"{folder} was written by a newer Vestige. Upgrade to open it.")

@@ -10,11 +10,11 @@ from vestige.datamodules.eval_sets import eval_set_of
 from vestige.evaluation.observe import observe
 from vestige.evaluation.references import references
 from vestige.networks import MLP
-from vestige.recipes import BuiltInRecipe
+from vestige.recipes import BuiltInTraining
 from vestige.store import cache
 
 NETWORK = {"class_path": "vestige.networks.MLP", "init_args": {"hidden": [8]}}
-RECIPE = BuiltInRecipe({}, NETWORK, {"epochs": 1}, seed=0)
+RECIPE = BuiltInTraining(data={}, network=NETWORK, model={"epochs": 1}, seed=0)
 
 
 def request(records=None, fraction=0.2, **split):

@@ -37,7 +37,7 @@ def test_a_metric_has_one_name_everywhere(scrub, tmp_path, capsys):
     rows, audited = history(scrub), report(tmp_path)
     run, retrain = curves(scrub / "tensorboard"), curves(scrub / "tensorboard" / "retrain")
     assert [row["epoch"] for row in rows] == [0, 1, 2, 3]
-    assert audited["format"] == 1
+    assert audited["format"] == 2
     assert [audited[k][0]["name"] for k in ("candidates", "controls")] == ["scrub", "original"]
     for name in SHARED:
         assert run[name] == pytest.approx([row[name] for row in rows], abs=1e-6)

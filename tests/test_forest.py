@@ -12,7 +12,7 @@ from vestige.evaluation.references import shadows
 from vestige.evaluation.shadows import references_as_shadows
 from vestige.lightning_modules import Classifier, FineTune
 from vestige.networks import MLP
-from vestige.recipes import BuiltInRecipe
+from vestige.recipes import BuiltInTraining
 
 
 def test_the_stored_forest_matches_scikit_learn():
@@ -57,7 +57,7 @@ def test_shadow_splits_follow_the_seed_and_survive_a_rare_class():
     data = data.forgetting(fraction=0.2)
 
     def make(seed):
-        recipe = BuiltInRecipe({}, {"class_path": "vestige.networks.MLP"}, {"epochs": 1}, seed)
+        recipe = BuiltInTraining({}, {"class_path": "vestige.networks.MLP"}, {"epochs": 1}, seed)
         return shadows(recipe, data)
 
     first, again, other = make(0), make(0), make(1)

@@ -4,12 +4,12 @@ import copy
 import itertools
 import re
 from html import unescape
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from helpers import fit, manifest, report, trained, vestige, weights
-from torch import nn
 
 from vestige.core.errors import InputError
 from vestige.datamodules import Digits, InMemory
@@ -159,9 +159,11 @@ def test_no_two_sentences_of_a_summary_contradict_each_other():
     for verdict, (exact, doubt, twins, fault) in itertools.product(verdicts, flags):
         if (doubt or fault) and (exact or verdict == "consistent"):
             continue
-        entry = {"verdict": verdict, "exact": exact, "faults": [{"verdict": verdict}] * fault}
-        entry |= {"method": {"class_path": "vestige.lightning_modules.Retrain"}, "status": "done"}
-        page = {"doubts": ["wrong"] * doubt, "twins": {"1": ["2"]} if twins else {}, "start": None}
+        entry = SimpleNamespace(verdict=verdict, exact=exact, status="done")
+        entry.faults = [SimpleNamespace(verdict=verdict)] * fault
+        entry.method = {"class_path": "vestige.lightning_modules.Retrain"}
+        page = SimpleNamespace(doubts=["wrong"] * doubt, twins={"1": ["2"]} if twins else {})
+        page.start, page.retrained, page.preprocessing = None, "retrained.pt", None
         card = wording.headline(entry, page), wording.meaning(entry, page)
         clears, blocks = (bool(re.search(words, " ".join(card))) for words in (CLEARS, BLOCKS))
         assert clears != blocks, card
@@ -207,8 +209,10 @@ def test_judge_makes_the_commands_checks(original_net, references):
         judge(honest, REQUEST, original_net, others, margin=0.9)
     with pytest.raises(InputError, match="needs the request"):
         judge(honest, DATA, original_net, others)
-    with pytest.raises(InputError, match="ends in a softmax"):
-        judge(nn.Sequential(honest, nn.Softmax(1)), REQUEST, original_net, others)
+    probabilities = copy.deepcopy(honest)
+    probabilities.register_forward_hook(lambda _, x, logits: logits.softmax(1))
+    squashed = judge(probabilities, REQUEST, original_net, others)
+    assert squashed["metrics"]["loss/auc"] == pytest.approx(clean["metrics"]["loss/auc"], abs=1e-3)
 
 
 def test_judge_rechecks_earlier_requests(references):

@@ -10,7 +10,7 @@ from vestige.datamodules import Digits
 from vestige.evaluation.references import train_all
 from vestige.lightning_modules import Classifier, GradientUnlearner
 from vestige.networks.stacking import stack
-from vestige.recipes import BuiltInRecipe, trainers
+from vestige.recipes import BuiltInTraining, trainers
 
 DATA = Digits(train_rows=401)
 CPU = {"accelerator": "cpu"}
@@ -50,8 +50,11 @@ class Mine(nn.Module):
     ],
 )
 def test_a_member_equals_the_same_model_trained_alone(network, options, model, stacks):
-    recipe = BuiltInRecipe(
-        {}, {"class_path": network, "init_args": options}, {"epochs": 3, **model}, 0
+    recipe = BuiltInTraining(
+        data={},
+        network={"class_path": network, "init_args": options},
+        model={"epochs": 3, **model},
+        seed=0,
     )
     jobs = [(DATA.rows.train[k : k + 321], 10 + k) for k in range(3)]
     members = train_all(recipe, DATA, jobs, CPU, "")

@@ -44,7 +44,7 @@ def test_format_1_data_is_read_as_it_was(stored, kind, option, file):
     before = contents(folder)
     run = Trained.open(folder / "original", {option: folder / file})
     found = accuracy_on(run.network(), run.data, run.data.rows.test)
-    assert found == run.run.manifest["test_accuracy"]
+    assert found == run.run.manifest.test_accuracy
     request = f"--model Retrain --forget.fraction 0.2 --references 0 --data.{option}", folder / file
     assert vestige("unlearn --original", folder / "original", *request, "--out", stored / "a") == 0
     assert len(Trained.open(stored / "a").data.records) == len(run.data.records)

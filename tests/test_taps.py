@@ -7,8 +7,9 @@ from vestige.datamodules import Digits
 from vestige.evaluation.auditor import Auditor
 from vestige.lightning_modules import Fisher
 from vestige.networks import MLP, SmallCNN, find_taps
+from vestige.networks.running import forward
 from vestige.networks.taps import find_head
-from vestige.recipes import BuiltInRecipe
+from vestige.recipes import BuiltInTraining
 
 
 class Awkward(nn.Module):
@@ -90,14 +91,14 @@ ENDINGS = {
 def test_the_head_is_the_layer_that_gives_the_logits_and_probabilities_are_undone(how):
     data, spec = Digits(), {"class_path": f"{__name__}.Ending", "init_args": {"how": how}}
     network, x = (
-        BuiltInRecipe({}, spec, {}, 0).new_network(data, 0),
+        BuiltInTraining(data={}, network=spec, model={}, seed=0).new_network(data, 0),
         data.inputs(data.rows.test[:9]),
     )
     headless = how in ("two heads", "relu")
     assert find_head(network, x[:2]) == (None if headless else "head")
     if how in ("softmax", "sigmoid"):
         logits = network.head(network.body(x.flatten(1)).relu())
-        assert torch.allclose(network(x).softmax(1), logits.softmax(1), atol=1e-6)
+        assert torch.allclose(forward(network, x).softmax(1), logits.softmax(1), atol=1e-6)
     request = data.forgetting(classes=[3])
     if headless:
         with pytest.raises(InputError, match="outputs of one nn"):

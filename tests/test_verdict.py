@@ -72,7 +72,7 @@ def test_holm_lies_between_the_raw_values_and_bonferroni(raw):
         ),
         ({"value": 0.5, "references": 2}, "inconclusive", "--references 6"),
         ({"value": 0.5, "accuracy": 0.1}, "inconclusive", "collapsed"),
-        ({"value": 0.5, "accuracy": 0.77}, "inconclusive", "less accurate"),
+        ({"value": 0.5, "accuracy": 0.77}, "inconclusive", "worse than a retrain"),
         ({"value": 0.5, "noise": 0.003}, "inconclusive", "More forgotten and held-out rows"),
         ({"value": 0.5, "retrains": [0.45, 0.5, 0.55]}, "inconclusive", "more references"),
     ],

@@ -1,49 +1,101 @@
 """Make a run folder of a model that was trained elsewhere."""
 
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..core.errors import InputError
 from ..core.settings import Spec
 from ..datamodules import DataModule
-from ..evaluation import preflight
+from ..evaluation import own_models, preflight
+from ..evaluation.quality import utility_of
 from ..lightning_modules import Classifier
-from ..networks import find_taps, preprocessing_of
+from ..networks import find_taps
+from ..networks.running import has_layers
 from ..networks.taps import find_head
-from ..recipes import BuiltInRecipe
-from ..recipes.trained import describe
+from ..recipes import BuiltInTraining, OwnTraining, Training
+from ..recipes.choice import check_metric, own_training
+from ..recipes.own import files_digest
+from ..recipes.trained import claim_original, deliver
 from ..recipes.trainers import device_for, split_options
-from ..store.files import snapshot
 from ..store.hashing import weights_digest
 from ..store.run import Run
 from ..store.weights import file_and_key, misfits, read_checkpoint, weights_for
 
+Adopted = tuple[Training, DataModule, nn.Module, list[object]]
+"""The recipe, the data as the model reads it, the model, and what tells it from another."""
+
 
 def adopt(
-    data: DataModule,
-    network: Spec,
-    weights: Path | str,
-    out: Path | str,
+    data: DataModule | None = None,
+    network: Spec | None = None,
+    weights: Path | str = "",
+    out: Path | str = "",
     *,
+    recipe: Spec | str | None = None,
+    lightning: Path | str | None = None,
     model: dict[str, Any] | None = None,
     trainer: dict[str, Any] | None = None,
     accuracy: float | None = None,
     seed: int = 0,
     **details: Any,
 ) -> Run:
-    """`model` holds options of `Classifier`, and `details` those of `BuiltInRecipe.of`."""
-    model, trainer, _ = split_options(model or {}, trainer or {})
-    model = Classifier(nn.Identity(), **model).settings()
-    path, device = Path(weights).expanduser().resolve(), device_for(trainer)
+    """Give one of `network`, `recipe` and `lightning`.
+
+    `model` holds options of `Classifier`, and `details` are the command's other options.
+    """
+    if not (weights and out):
+        raise InputError("adopt needs `weights` and `out`.")
+    check_metric(details.get("metric"))
+    # A link keeps its name, which may be all that shows the file's format.
+    path, device = Path(weights).expanduser().absolute(), device_for(trainer or {})
+    file = file_and_key(path)[0]
+    if recipe or lightning:
+        built_in = {"network": network, "model": model, "trainer": trainer}
+        details |= {"suffix": "" if file.is_dir() else file.suffix, "last": file.stem[:4] == "last"}
+        own, data = own_training(data, recipe, lightning, seed, built_in, **details)
+        training, data, adopted, also = _own(own, data, path, accuracy, device)
+    elif data is None or network is None:
+        raise InputError(
+            "Say how the model was trained: --recipe my_project.Training or --network "
+            "my_project.Net, each with --data, or --lightning config.yaml."
+        )
+    else:
+        model, trainer, _ = split_options(model or {}, trainer or {})
+        model = Classifier(nn.Identity(), **model).settings()
+        options = {"network": network, "model": model, "trainer": trainer, "seed": seed, **details}
+        training, data, adopted, also = _built_in(options, data, path, accuracy, device)
+
+    taps, training = {}, replace(training, data=data.spec())
+    if has_layers(adopted):
+        x = data.example_for(adopted)
+        training = replace(training, head=find_head(adopted, x, training.head))
+        taps = find_taps(adopted, x, training.layers).layers
+    shown = {"weights": str(path), "trainer": trainer or {}}
+    run = claim_original("adopt", out, training, data, {"accuracy": accuracy}, also, **shown)
+    if not run.finished:
+        quality = utility_of(adopted, data, training.metric)
+        about = {"test_accuracy": quality["accuracy"], "utility": quality, "taps": taps}
+        run.finish(deliver(run, training, adopted, data), "done", source=str(file), **about)
+    return run
+
+
+def _built_in(
+    options: dict[str, Any],
+    data: DataModule,
+    path: Path,
+    accuracy: float | None,
+    device: torch.device,
+) -> Adopted:
     problems, checkpoint, recipe, adopted = preflight.Problems(), None, None, None
     with problems.noting():
         checkpoint = read_checkpoint(file_and_key(path)[0])
     with problems.noting():
-        recipe = BuiltInRecipe.of(data, network, model, trainer, seed, **details)
+        recipe = BuiltInTraining.of(data, **options)
     readable = False
     with problems.noting():
         problems += preflight.held_out(data)
@@ -64,30 +116,25 @@ def adopt(
     problems.raise_any()
     assert recipe is not None
     assert adopted is not None
+    return recipe, data, adopted, [recipe.trainer, weights_digest(adopted.state_dict())]
 
-    x = data.example_for(adopted)
-    recipe = replace(recipe, data=data.spec(), head=find_head(adopted, x, recipe.head))
-    state = snapshot(adopted.state_dict())
-    config = {"seed_everything": seed, **recipe.config(), "accuracy": accuracy}
-    run = Run.claim(
-        out,
-        identity=[{**config, "data": describe(data)}, recipe.trainer, weights_digest(state)],
-        config={**config, "weights": str(path), "trainer": trainer},
-        command="adopt",
-        seed=seed,
-        recipe=asdict(recipe),
-        data=describe(data),
-        lineage=[],
-        requests=[],
+
+def _own(
+    recipe: OwnTraining, data: DataModule, path: Path, accuracy: float | None, device: torch.device
+) -> Adopted:
+    problems, hashed = (
+        preflight.Problems(preflight.held_out(data)),
+        files_digest([file_and_key(path)[0]]),
     )
-    if not run.finished:
-        run.finish(
-            state,
-            preprocessing_of(adopted),
-            "done",
-            source=str(file_and_key(path)[0]),
-            cost={},
-            taps=find_taps(adopted, x, recipe.layers).layers,
-            test_accuracy=preflight.accuracy_on(adopted, data, data.rows.test),
-        )
-    return run
+    adopted = recipe.load(path, data, hashed)
+    names = [str(name) for name in recipe.code.class_names(adopted.model) or ()]
+    reordered = names != data.records.classes and sorted(names) == sorted(data.records.classes)
+    if reordered and hasattr(data, "classes"):
+        data = replace(data, classes=tuple(names))  # type: ignore[call-arg]
+    recipe = own_models.with_activation(recipe, adopted, data)
+    data, questions = preflight.as_trained(adopted.to(device), data)
+    problems += questions or preflight.behaviour(adopted, data, accuracy)
+    problems.raise_any()
+    problems += own_models.problems_with(recipe, adopted.to("cpu"), data, device)
+    problems.raise_any()
+    return recipe, data, adopted, [hashed]

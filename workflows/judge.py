@@ -14,13 +14,15 @@ from ..auditing.statistics import combine
 from ..core.errors import InputError, RunError
 from ..datamodules import DataModule
 from ..evaluation.auditor import Auditor
-from ..evaluation.judging import earlier_auditors, recipe_doubt, verdict_on
+from ..evaluation.judging import decide_on, earlier_auditors
+from ..evaluation.quality import recipe_doubt
+from ..evaluation.report import Judged
 from ..evaluation.start import SIGNIFICANT, Start, examine_start
 from ..lightning_modules import Classifier
 from ..lightning_modules.refitting import as_before
 from ..networks.notes import note, noted
-from ..networks.outputs import require_logits
-from ..networks.taps import device_of
+from ..networks.outputs import find_task
+from ..networks.running import device_of
 from ..recipes.trainers import device_for, fit, side_trainer, split_options
 from ..store.hashing import derive_seed, digest
 
@@ -80,15 +82,17 @@ def judge(
         raise InputError("judge needs the request: pass data.forgetting(...).")
     original = as_before(original, data)
     for model in (network, original, *references):
-        require_logits(model, data.example_for(model))
+        find_task(model, data.example_for(model), data.num_classes)
     auditor = Auditor(data, original, references, device=device_of(network), **options)
     outputs = auditor.observe(network)
     start = _start_of(auditor, attest)
     remedy = "Train the references as the original was trained."
     auditor.doubt(start.doubt, recipe_doubt(auditor, original, data.rows.history()[-2], remedy))
     earlier = earlier_auditors(auditor, [None] * (len(data.rows.history()) - 2))
-    about = {"start": start.basis, "twins": data.duplicates()}
-    return verdict_on(network, outputs, auditor, earlier) | auditor.describe(outputs) | about
+    decision = decide_on(network, outputs, auditor, earlier)
+    rechecks = [Judged(**vars(judgement)).plain() for judgement in decision.earlier]
+    about = {"start": start.basis, "twins": data.duplicates(), "earlier": rechecks}
+    return decision.entry(**auditor.describe(outputs)).plain() | about
 
 
 def _start_of(auditor: Auditor, attest: str | None) -> Start:

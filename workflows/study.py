@@ -18,6 +18,7 @@ from ..evaluation.grid import Grid, Source, merged, method_of
 from ..evaluation.shadows import SHADOWS
 from ..lightning_modules import Retrain, Unlearner
 from ..lightning_modules.classifier import UNLIMITED
+from ..recipes import BuiltInTraining
 from ..recipes.trained import Trained
 from ..recipes.trainers import placement
 from ..store.files import read_json, write_json
@@ -67,7 +68,7 @@ def study(
         raise InputError("A study uses one device. Give each device a --shard instead.")
     parent = Trained.open(grid.original) if grid.original else None
     config = plain(asdict(grid)) | {"diagnostics": asdict(diagnostics)}
-    identity = [config | {"roots": None}, parent and parent.run.manifest["weights"]]
+    identity = [config | {"roots": None}, parent and parent.run.manifest.weights]
     folder = Run.claim(out, identity, config | {"trainer": trainer}, command="study")
     sources = grid.sources()
     for source in sources[shard[0] :: shard[1]]:
@@ -111,9 +112,11 @@ class Cells:
             for name, (spec, options) in _serving(self.source, kind).items():
                 with self._surviving(name):
                     runs[name] = self._unlearn(spec, folder / name, **options)
-                    if runs[name].manifest["status"] == "diverged":
-                        raise RunError(runs[name].manifest["stop_reason"])
-                    if spec["class_path"] != class_path(Retrain):
+                    if runs[name].manifest.status == "diverged":
+                        raise RunError(runs[name].manifest.stop_reason)
+                    if spec["class_path"] != class_path(Retrain) and isinstance(
+                        self.parent.recipe, BuiltInTraining
+                    ):
                         epochs = self._budget(runs[name])
                         budgets[name] = label = f"Retrain, {epochs} epoch{'s' * (epochs > 1)}"
                         spec = {
@@ -155,12 +158,12 @@ class Cells:
 
     def _budget(self, run: Run) -> int:
         """The whole epochs of retraining nearest to what the run cost."""
-        model = run.manifest["recipe"]["model"]
+        model = run.manifest.recipe["model"]
         full = model["stop_after"] or model["epochs"]
         if full == UNLIMITED:
-            steps = run.manifest["recipe"]["trainer"].get("max_steps", 1)
-            full = math.ceil(steps * model["batch_size"] / run.manifest["data"]["rows"]["retain"])
-        return min(max(round(run.manifest["cost"].get("share_of_retrain", 1) * full), 1), full)
+            steps = run.manifest.recipe["trainer"].get("max_steps", 1)
+            full = math.ceil(steps * model["batch_size"] / run.manifest.data.rows["retain"])
+        return min(max(round((run.manifest.cost.share_of_retrain or 1) * full), 1), full)
 
     def _shared(self) -> dict[str, Any]:
         return {"diagnostics": self.diagnostics, "trainer": self.trainer}

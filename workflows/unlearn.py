@@ -1,30 +1,42 @@
 """Apply one method to one request, with an audit after every epoch."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import yaml
+from torch import nn
 
-from ..auditing.metrics import Diagnostics
+from ..auditing.metrics import Diagnostics, accuracy_metrics
 from ..callbacks import EpochAudit, History, MembershipAudit, RepresentationAudit, StopWhenForgotten
 from ..callbacks.tuning import check_trials, tune_method
-from ..core.errors import InputError
-from ..core.settings import Spec, import_class
+from ..core.errors import InputError, listing
+from ..core.settings import Spec, import_class, instantiate
 from ..datamodules import DataModule, Request
+from ..datamodules.eval_sets import eval_set_of
 from ..evaluation import references as extra
 from ..evaluation.exposure import riskiest, write_rankings
+from ..evaluation.observe import observe
+from ..evaluation.own_models import check_delivered, in_new_preprocessing, retrains_itself
+from ..evaluation.quality import compare_quality
 from ..evaluation.start import start_of
 from ..lightning_modules import OneShotUnlearner, Unlearner
 from ..lightning_modules.methods.retrain import CHOOSES_NOTHING
-from ..networks import preprocessing_of
+from ..lightning_modules.outcome import Outcome
+from ..networks.running import copy_of
+from ..recipes import BuiltInTraining, OwnTraining
+from ..recipes.choice import check_metric
 from ..recipes.options import learning_options
 from ..recipes.resuming import keep_only_delivered
-from ..recipes.trained import Trained, describe, lineage_after
-from ..recipes.trainers import device_for, exclusive, fit, run_trainer, split_options
-from ..store.files import snapshot, write_text
-from ..store.run import Run
+from ..recipes.trained import Trained, deliver, describe, lineage_after
+from ..recipes.trainers import device_for, exclusive, fit, placement, run_trainer, split_options
+from ..store.files import write_text
+from ..store.hashing import derive_seed
+from ..store.ledger import Entry
+from ..store.manifest import Cost
+from ..store.run import Run, now
+from ..store.tables import write_csv
 
 
 def unlearn(
@@ -41,132 +53,253 @@ def unlearn(
     curves: Literal["all", "membership", "accuracy"] = "all",
     diagnostics: Diagnostics | None = None,
     trainer: dict[str, Any] | None = None,
+    metric: str | None = None,
     seed: int = 0,
 ) -> Run:
     """Unlearn `forget` from the run `original` with the method `model`, into a run folder."""
     parent = original if isinstance(original, Trained) else Trained.open(original)
-    if parent.run.manifest["status"] != "done":
+    if parent.run.manifest.status != "done":
         raise InputError(f"{parent.run.path} diverged. Start from a run that finished soundly.")
     extra.check_count(references)
-    recipe, forget = parent.recipe, forget.resolved(parent.data.records)
+    check_trials(trials)
+    check_metric(metric)
+    parent = replace(parent, recipe=replace(parent.recipe, metric=metric or parent.recipe.metric))
+    forget, trainer = forget.resolved(parent.data.records), trainer or {}
     # The riskiest rows take training to find, so all checks run first on as many random ones.
     unranked = forget.riskiest is not None and forget.named is None
     data = parent.data.forgetting(Request(fraction=forget.riskiest) if unranked else forget)
     if unranked and (references == 0 or len(data.rows.unseen) == 0):
         raise InputError("--forget.riskiest needs held-out rows, and --references above 0.")
-    cleared = {name for name, value in (trainer or {}).items() if value is None}
-    options, trainer, lasting = split_options(model.get("init_args", {}), trainer or {})
-    if issubclass(import_class(model["class_path"], Unlearner), OneShotUnlearner):
-        # One epoch is within any limit on epochs.
-        options.pop("epochs", None)
-
-    def build(changes: dict[str, Any]) -> tuple[Unlearner, DataModule]:
-        return build_method(parent, data, {**model, "init_args": options | changes}, seed)
-
-    method, _ = build({})
-    check_trials(trials)
-    if method.exact and (stop or tune):
-        raise InputError(f"{type(method).__name__} {CHOOSES_NOTHING}")
-    inherited = {k: v for k, v in recipe.trainer.items() if method.exact and k not in cleared}
-    device = device_for(trainer)
-    stop = method.unbounded and not tune if stop is None else stop
-    stopper = StopWhenForgotten(**(stopping or {})) if stop else None
-    if (stop or tune) and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
-        raise InputError(
-            "The request is too small to spare monitor rows for stopping or tuning. Leave out "
-            "--tune, add --stop false and set --model.epochs, or choose another method."
-        )
-    diagnostics = diagnostics or Diagnostics()
-
-    config = {"seed_everything": seed, "model": method.spec(), "forget": forget.options()}
-    config |= {"references": references, "stop": stop, "stopping": stopping or {}}
-    config |= {"tune": tune, "trials": trials, "curves": curves, "diagnostics": asdict(diagnostics)}
-    identity = [config, lasting, inherited, parent.run.manifest["weights"], describe(data)]
+    cls = import_class(model["class_path"], Unlearner)
+    if cls.exact and (stop or tune):
+        raise InputError(f"{cls.__name__} {CHOOSES_NOTHING}")
+    plan = Plan(
+        parent,
+        model,
+        trainer,
+        seed,
+        references,
+        stop,
+        stopping or {},
+        tune,
+        trials,
+        curves,
+        diagnostics or Diagnostics(),
+    )
+    config = plan.checked(data)
+    identity = [
+        config,
+        forget.options(),
+        plan.lasting,
+        parent.run.manifest.weights,
+        describe(data).plain(),
+    ]
     rankings: dict[str, list[dict[str, Any]]] = {}
     if unranked:
         Run.existing(out, identity)
-        forget, rankings = riskiest(recipe, parent.data, parent.network(), forget, trainer)
+        forget, rankings = riskiest(
+            parent.recipe, parent.data, parent.network(), forget, plan.options
+        )
         data = parent.data.forgetting(forget)
+    entry = Entry(**forget.plain(), at=now(), method=model["class_path"])
     run = Run.claim(
         out,
         identity=identity,
         config={
             "original": str(parent.run.path),
+            "forget": forget.options(),
             **config,
-            "trainer": dict.fromkeys(cleared) | trainer,
+            "trainer": trainer,
         },
         command="unlearn",
         seed=seed,
-        method=method.spec(),
-        trainer=inherited | learning_options(trainer),
-        recipe=asdict(recipe),
+        method=config["model"],
+        trainer=plan.inherited | learning_options(plan.options),
+        recipe=parent.recipe.plain(),
         data=describe(data),
         lineage=lineage_after(parent.run, Path(out)),
         asked=forget.summary(data.records, data.rows),
-        requests=[*parent.run.manifest["requests"], forget.plain()],
+        requests=[*parent.run.manifest.requests, entry],
     )
+    if not run.finished:
+        with exclusive(run, plan.options):
+            by_recipe = retrains_itself(parent.recipe, model)
+            result = (plan.retrain if by_recipe else plan.apply)(data, run)
+            if result:
+                write_rankings(run.path, rankings)
+                plan.finish(result, data, run)
     if run.finished:
         keep_only_delivered(run)
-        return run
-
-    with exclusive(run, trainer):
-        retrains = extra.references(recipe, data, references, trainer)
-        shadows = extra.shadows(recipe, data, trainer) if references else []
-
-        def membership() -> MembershipAudit:
-            return MembershipAudit([retrain.network for retrain in retrains], shadows, cache=True)
-
-        tuning = None
-        if tune:
-            tuning = tune_method(build, membership, trainer, trials, run.manifest["identity"])
-        method, fed = build(tuning["options"] if tuning else {})
-        history = History(run.path / "metrics.csv")
-        history.references, history.cache = [retrain.network for retrain in retrains], True
-        callbacks: list[EpochAudit] = [history, *([stopper] if stopper else [])]
-        if curves != "accuracy":
-            callbacks.append(membership())
-        if curves == "all":
-            callbacks.append(RepresentationAudit(layers=recipe.layers, diagnostics=diagnostics))
-        lightning = run_trainer(trainer, run, type(method).__name__, callbacks, inherited)
-        fit(lightning, method, fed, run)
-        if lightning.is_global_zero:
-            outcome = method.outcome()
-            doubt = method.exact and start_of(recipe, data, method.teacher, device).doubt
-            write_rankings(run.path, rankings)
-            if tuning:
-                write_text(
-                    run.path / "tuned.yaml", yaml.safe_dump({"model": method.spec(), "stop": stop})
-                )
-            run.finish(
-                snapshot(method.network.state_dict()),
-                preprocessing_of(method.network),
-                "diverged" if method.diverged else "done",
-                **_ending(method, stopper),
-                method=method.spec(),
-                tuning=tuning,
-                twins=data.duplicates(),
-                changed=outcome.changed,
-                exact=outcome.exact,
-                doubts=[doubt] if doubt else [],
-                cost=_cost(method.resume_state["seconds"], retrains, parent, data),
-                reference_seeds=[retrain.seed for retrain in retrains],
-                retrain_levels=history.levels,
-                absent=history.absent,
-            )
-            keep_only_delivered(run)
     return run
 
 
-def build_method(
-    parent: Trained, data: DataModule, model: Spec, seed: int
-) -> tuple[Unlearner, DataModule]:
-    """The method, on a copy of the parent's network, and the data to fit it with; or a refusal."""
-    cls = import_class(model["class_path"], Unlearner)
-    options = cls.defaults(data.rows.kind, parent.recipe.model) | model.get("init_args", {})
-    spec = {**model, "init_args": options}
-    method, data = parent.recipe.unlearner(spec, parent.network(), data, seed)
-    method.accept(data)
-    return method, data
+@dataclass(frozen=True)
+class Result:
+    """`fields` are the manifest's."""
+
+    network: nn.Module
+    outcome: Outcome
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arguments of `unlearn` that say how. Its steps return nothing on ranks other than 0."""
+
+    parent: Trained
+    model: Spec
+    trainer: dict[str, Any]
+    seed: int
+    references: int
+    stop: bool | None
+    stopping: dict[str, Any]
+    tune: bool
+    trials: int
+    curves: str
+    diagnostics: Diagnostics
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Of the Trainer."""
+        return split_options({}, self.trainer)[1]
+
+    @property
+    def inherited(self) -> dict[str, Any]:
+        """An exact method trains with the recipe's Trainer options, unless told `null`."""
+        recipe = self.parent.recipe
+        if not (isinstance(recipe, BuiltInTraining) and self._method.exact):
+            return {}
+        return {k: v for k, v in recipe.trainer.items() if self.trainer.get(k, v) is not None}
+
+    @property
+    def lasting(self) -> object:
+        return split_options({}, self.trainer)[2], self.inherited
+
+    def checked(self, data: DataModule) -> dict[str, Any]:
+        """The run's config, once all that can be refused before any work has been."""
+        device_for(self.options)
+        if retrains_itself(self.parent.recipe, self.model):
+            given, usual = (
+                instantiate(self.model, Unlearner, nn.Identity()),
+                self._method(nn.Identity()),
+            )
+            changed = [k for k, v in given.settings().items() if v != usual.settings()[k]]
+            if changed := [
+                *changed,
+                *learning_options(self.trainer),
+                *self.trainer.keys() & {"max_epochs"},
+            ]:
+                raise InputError(
+                    f"The recipe decides how to retrain. Leave out {listing(changed)}."
+                )
+            spec, stop = {"class_path": self.model["class_path"], "init_args": {}}, False
+        else:
+            method, _ = self._build(self.parent.network(), data, {})
+            spec, stop = method.spec(), self._stopper(method) is not None
+        if (stop or self.tune) and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
+            raise InputError(
+                "The request is too small to spare monitor rows for stopping or tuning. Leave out "
+                "--tune, add --stop false and set --model.epochs, or choose another method."
+            )
+        own = {k: getattr(self, k) for k in ("references", "stopping", "tune", "trials", "curves")}
+        more = {"diagnostics": asdict(self.diagnostics), "metric": self.parent.recipe.metric}
+        return {"seed_everything": self.seed, "model": spec, "stop": stop, **own, **more}
+
+    def retrain(self, data: DataModule, run: Run) -> Result | None:
+        """By the recipe's own `fit`, which shows no epochs."""
+        job = data.rows.retain, derive_seed(self.seed, "retrain")
+        (result,) = extra.train_all(self.parent.recipe, data, [job], self.options, "Retrain")
+        if placement(self.options)[0] > 0:
+            return None
+        models, eval_set = [self.parent.network(), result.network], eval_set_of(data, "monitor")
+        readings = (accuracy_metrics(eval_set, observe(m, data, eval_set, None)) for m in models)
+        write_csv(run.path / "metrics.csv", [{"epoch": k, **m} for k, m in enumerate(readings)])
+        cost = Cost(seconds=result.seconds, retrain_seconds=result.seconds, share_of_retrain=1.0)
+        fields = {"epoch": 1, "stop_reason": "The recipe trained a new model.", "cost": cost}
+        return Result(models[1], Outcome(exact=True), fields)
+
+    def apply(self, data: DataModule, run: Run) -> Result | None:
+        recipe, options = self.parent.recipe, self.options
+        start = in_new_preprocessing(
+            recipe, self.parent.network(), data, options, device_for(options)
+        )
+        retrains = extra.references(recipe, data, self.references, options)
+        shadows = extra.shadows(recipe, data, options) if self.references else []
+
+        def build(changes: dict[str, Any]) -> tuple[Unlearner, DataModule]:
+            return self._build(copy_of(start), data, changes)
+
+        def membership() -> MembershipAudit:
+            return MembershipAudit(extra.Networks(retrains), shadows, cache=True)
+
+        tuning = None
+        if self.tune:
+            tuning = tune_method(build, membership, options, self.trials, run.manifest.identity)
+        method, fed = build(tuning["options"] if tuning else {})
+        history, stopper = History(run.path / "metrics.csv"), self._stopper(method)
+        history.references, history.cache = extra.Networks(retrains), True
+        callbacks: list[EpochAudit] = [history, *([stopper] if stopper else [])]
+        if self.curves != "accuracy":
+            callbacks.append(membership())
+        if self.curves == "all":
+            callbacks.append(
+                RepresentationAudit(layers=recipe.layers, diagnostics=self.diagnostics)
+            )
+        fitter = run_trainer(options, run, type(method).__name__, callbacks, self.inherited)
+        fit(fitter, method, fed, run)
+        if not fitter.is_global_zero:
+            return None
+        if tuning:
+            tuned = {"model": method.spec(), "stop": stopper is not None}
+            write_text(run.path / "tuned.yaml", yaml.safe_dump(tuned))
+        fields = _ending(method, stopper) | {
+            "method": method.spec(),
+            "tuning": tuning,
+            "cost": _cost(method.resume_state["seconds"], retrains, self.parent, data),
+            "reference_seeds": [retrain.seed for retrain in retrains],
+            "retrain_levels": history.levels,
+            "absent": history.absent,
+        }
+        return Result(method.network, method.outcome(), fields)
+
+    def finish(self, result: Result, data: DataModule, run: Run) -> None:
+        recipe, outcome, device = self.parent.recipe, result.outcome, device_for(self.options)
+        fields = {"twins": data.duplicates(), "changed": outcome.changed, **result.fields}
+        if outcome.exact:
+            before = self.parent.network()
+            doubt = start_of(recipe, data, before, device).doubt
+            fields["doubts"] = list(filter(None, (doubt, recipe.assumes)))
+            fields["quality"] = compare_quality(before, result.network, data, recipe.metric, device)
+        saved = deliver(run, recipe, result.network, data)
+        if isinstance(recipe, OwnTraining):
+            check_delivered(recipe, result.network, run.path, saved.weights, data)
+        exact = outcome.exact and not recipe.assumes
+        run.finish(saved, "diverged" if outcome.failure else "done", exact=exact, **fields)
+
+    @property
+    def _method(self) -> type[Unlearner]:
+        return import_class(self.model["class_path"], Unlearner)
+
+    def _build(
+        self, network: nn.Module, data: DataModule, changes: dict[str, Any]
+    ) -> tuple[Unlearner, DataModule]:
+        """The method on `network`, and the data to fit it with; or a refusal."""
+        recipe, given = (
+            self.parent.recipe,
+            split_options(self.model.get("init_args", {}), self.trainer)[0],
+        )
+        if issubclass(self._method, OneShotUnlearner):
+            # One epoch is within any limit on epochs.
+            given = {name: value for name, value in given.items() if name != "epochs"}
+        defaults = self._method.defaults(data.rows.kind, getattr(recipe, "model", {}))
+        spec = {**self.model, "init_args": defaults | given | changes}
+        method, data = recipe.unlearner(spec, network, data, self.seed)
+        method.accept(data)
+        return method, data
+
+    def _stopper(self, method: Unlearner) -> StopWhenForgotten | None:
+        stop = method.unbounded and not self.tune if self.stop is None else self.stop
+        return StopWhenForgotten(**self.stopping) if stop else None
 
 
 def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, Any]:
@@ -187,16 +320,18 @@ def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, A
 
 def _cost(
     seconds: float, retrains: list[extra.Reference], parent: Trained, data: DataModule
-) -> dict[str, Any]:
+) -> Cost:
     """The method's own time, without audits. A lone retrain's is estimated if none was run."""
     before = parent.run.manifest
-    known = before["cost"].get("retrain_seconds" if before["requests"] else "seconds")
+    known = before.cost.retrain_seconds if before.requests else before.cost.seconds
     timed = bool(retrains) and not any(reference.stacked for reference in retrains)
     if known and not timed:
         retrain = known * len(data.rows.retain) / len(data.rows.train)
     elif retrains:
         retrain = float(np.mean([reference.seconds for reference in retrains]))
     else:
-        return {"seconds": seconds}
-    shares = {"share_of_retrain": seconds / retrain, "estimated": not timed} if retrain else {}
-    return {"seconds": seconds, "retrain_seconds": retrain, **shares}
+        return Cost(seconds=seconds)
+    shares: dict[str, Any] = (
+        {"share_of_retrain": seconds / retrain, "estimated": not timed} if retrain else {}
+    )
+    return Cost(seconds=seconds, retrain_seconds=retrain, **shares)

@@ -1,10 +1,12 @@
 """Any map-style torch `Dataset`."""
 
+from collections.abc import Mapping
 from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 from torchvision.transforms.functional import to_tensor
@@ -24,6 +26,8 @@ REREAD = 20
 
 class TorchDataset(ArrayData):
     """Items are `(x, y)`, `(x, y, id)` or `(x, y, id, group)`. Each is read once, into memory.
+
+    For a network with several inputs, `x` is a tuple of them, or a dict by argument name.
 
     Args:
         train: The import path of a Dataset, its class, or a function annotated to return one.
@@ -92,8 +96,20 @@ class TorchDataset(ArrayData):
         item = dataset[row]
         if not isinstance(item, tuple | list) or not 2 <= len(item) <= 4:
             raise InputError(f"Item {row} of {type(dataset).__name__} is not a tuple (x, y).")
-        x = to_tensor(item[0]) if isinstance(item[0], Image.Image) else item[0]
-        return [self.compact(as_numpy(x)), *item[1:]]
+        x = item[0]
+        if isinstance(x, Mapping) or (isinstance(x, tuple | list) and any(map(torch.is_tensor, x))):
+            return [_packed(x), *item[1:]]
+        return [
+            self.compact(as_numpy(to_tensor(x) if isinstance(x, Image.Image) else x)),
+            *item[1:],
+        ]
+
+
+def _packed(inputs: Any) -> np.ndarray:
+    """Several inputs as one structured value."""
+    named = inputs if isinstance(inputs, Mapping) else dict(enumerate(inputs))
+    arrays = {str(name): as_numpy(value) for name, value in named.items()}
+    return np.array([tuple(arrays.values())], [(k, a.dtype, a.shape) for k, a in arrays.items()])
 
 
 def _open(source: Any, arguments: dict[str, Any]) -> Any:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from ...core.errors import InputError
 from ...datamodules import Batch, DataModule, Pass, Split
-from ...networks.taps import device_of
+from ...networks.running import device_of
 from ...store.files import read_tensors
 from ...store.hashing import digest, weights_digest
 from ..classifier import Optimizer

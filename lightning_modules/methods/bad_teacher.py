@@ -1,11 +1,14 @@
 """Bad teaching (Chundawat, Tarun, Mandal and Kankanhalli, AAAI 2023)."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import sample
+from ...networks.running import forward
 from ..classifier import Optimizer
 from ..losses import divergence
 from ..unlearner import GradientUnlearner
@@ -26,6 +29,8 @@ class BadTeacher(GradientUnlearner):
     retain_share: float = 0.3
     temperature: float = 1.0
 
+    needs_untrained = True
+
     def check(self) -> None:
         super().check()
         self.require_positive("temperature")
@@ -33,8 +38,8 @@ class BadTeacher(GradientUnlearner):
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        # A bound method, so that the network is no submodule.
-        self.ignorant = self.untrained().eval().requires_grad_(False).__call__
+        # In a partial, the network is no submodule.
+        self.ignorant = partial(forward, self.untrained().eval().requires_grad_(False))
 
     def passes(self, rows: Split) -> list[Pass]:
         count = round(self.retain_share * len(rows.retain))

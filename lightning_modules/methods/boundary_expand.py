@@ -18,7 +18,7 @@ class BoundaryExpand(ForgetSetUnlearner):
     needs_head = True
 
     def prepare(self) -> None:
-        self.extra = nn.Linear(self.head_layer.in_features, 1)
+        self.extra = nn.Linear(self.head_layer.in_features, 1, dtype=self.head_layer.weight.dtype)
 
     def begin(self) -> None:
         # Xavier-normal, for a head that has one more output.

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from ...datamodules import Batch
 from ...datamodules.pixels import PixelData
+from ...networks.running import forward
 from ..unlearner import ForgetSetUnlearner
 
 
@@ -34,9 +35,9 @@ class BoundaryShrink(ForgetSetUnlearner):
 
     def nearest_labels(self, x: Tensor, y: Tensor) -> Tensor:
         probe = x.detach().requires_grad_()
-        (slope,) = torch.autograd.grad(F.cross_entropy(self.teacher(probe), y), probe)
+        (slope,) = torch.autograd.grad(F.cross_entropy(forward(self.teacher, probe), y), probe)
         step = self.step * slope.sign()
-        if isinstance(self.data, PixelData):
+        if isinstance(self.data, PixelData) and self.data.feeder is None:
             mean, std = self.data.statistics(x)
             pixels = (x * std + mean + step).clamp(0, 1)
             return self.teach(((pixels * 255).round() / 255 - mean) / std).argmax(1)

@@ -25,6 +25,7 @@ class COLA(GradientUnlearner):
 
     kinds = ("classes",)
     needs_head = True
+    needs_untrained = True
 
     def check(self) -> None:
         super().check()

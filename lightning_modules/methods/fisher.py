@@ -4,7 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
+from ...core.errors import InputError
+from ...datamodules import DataModule
 from ...datamodules.sampling import sample
+from ...networks.running import copy_of, forward, task_of
+from ...networks.taps import plain_weight
 from ..gradients import add_across_ranks, own_batches
 from ..one_shot import OneShotUnlearner
 
@@ -31,6 +35,14 @@ class Fisher(OneShotUnlearner):
     def check(self) -> None:
         self.require_positive("alpha", "rows")
 
+    def accept(self, data: DataModule) -> None:
+        super().accept(data)
+        if data.rows.classes and plain_weight(self.head_layer) is None:
+            raise InputError(
+                "Fisher zeroes a class's weights in the head, which are computed from others "
+                "here. Choose another method."
+            )
+
     def edit(self) -> None:
         rows = sample(self.data.records, self.data.rows.retain, self.rows, self.seed_for("fisher"))
         totals = {name: p.new_zeros(p.shape) for name, p in self.trainable().items()}
@@ -49,19 +61,41 @@ class Fisher(OneShotUnlearner):
 @torch.no_grad()
 def add_information(network: nn.Module, x: Tensor, totals: dict[str, Tensor]) -> None:
     """Add Σ over rows and classes of p · (∂ ln p / ∂θ)² to `totals`."""
-    parameters = {name: p.detach() for name, p in network.named_parameters() if name in totals}
-
-    def log_probability(parameters: dict[str, Tensor], row: Tensor, label: Tensor) -> Tensor:
-        logits = functional_call(network, parameters, row[None])
-        return logits.log_softmax(1)[0].gather(0, label[None])[0]
-
-    p = network(x).softmax(1)
+    p = forward(network, x).softmax(1)
     size = max(1, GRADIENT_VALUES // sum(total.numel() for total in totals.values()))
+    # vmap has no rule for recurrent layers, and cannot follow a `forward` that branches on data.
+    ways = [_all_at_once, _one_by_one] if isinstance(x, Tensor) else [_one_by_one]
     for pairs in (p > NEGLIGIBLE).nonzero().split(size):
         row, label = pairs.unbind(1)
-        gradients = vmap(grad(log_probability), (None, 0, 0))(parameters, x[row], label)
+        try:
+            gradients = ways[0](network, list(totals), x[row], label)
+        except RuntimeError:
+            ways = ways[-1:]
+            gradients = ways[0](network, list(totals), x[row], label)
         for name, total in totals.items():
-            total += torch.tensordot(p[row, label], gradients[name].square(), 1)
+            total += torch.tensordot(p[row, label].to(total), gradients[name].square(), 1)
+
+
+def _all_at_once(network: nn.Module, names: list[str], x: Tensor, y: Tensor) -> dict[str, Tensor]:
+    task, parameters = task_of(network), {n: network.get_parameter(n).detach() for n in names}
+
+    def log_probability(parameters: dict[str, Tensor], row: Tensor, label: Tensor) -> Tensor:
+        logits = task.logits(functional_call(trial, parameters, row[None]))
+        return logits.log_softmax(1)[0].gather(0, label[None])[0]
+
+    # Layers that keep a computed weight would be left holding vmap's own tensors.
+    computed = any(isinstance(vars(m).get("weight"), Tensor) for m in network.modules())
+    trial = copy_of(network) if computed else network
+    x = x.to(parameters[names[0]].dtype) if x.is_floating_point() else x
+    return vmap(grad(log_probability), (None, 0, 0))(parameters, x, y)
+
+
+@torch.enable_grad()
+def _one_by_one(network: nn.Module, names: list[str], x: Tensor, y: Tensor) -> dict[str, Tensor]:
+    parameters = [network.get_parameter(name) for name in names]
+    log_p = (forward(network, x[k : k + 1]).log_softmax(1)[0, y[k]] for k in range(len(y)))
+    each = [torch.autograd.grad(value, parameters, materialize_grads=True) for value in log_p]
+    return dict(zip(names, map(torch.stack, zip(*each, strict=True)), strict=True))
 
 
 def variance(information: Tensor, alpha: float, forgotten: list[int] | None) -> Tensor:
@@ -69,6 +103,6 @@ def variance(information: Tensor, alpha: float, forgotten: list[int] | None) -> 
     v = alpha * (1 / (information + 1e-8)).clamp(max=1000 if forgotten is None else 100)
     if v.ndim > 1:
         v = v.mean(1, keepdim=True).expand_as(v).clone()
-    if forgotten is not None:
+    if forgotten:
         v[forgotten] = 1e-4
     return v * 10 if forgotten is not None or v.ndim == 1 else v

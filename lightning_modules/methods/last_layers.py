@@ -1,5 +1,8 @@
 """CF-k and EU-k (Goel et al., arXiv:2201.06640)."""
 
+from collections.abc import Iterator
+
+from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...networks.taps import WEIGHTED, running_order
@@ -21,6 +24,7 @@ class LastLayers(GradientUnlearner):
     reinitialise: bool = True
 
     presets = {"records": {"epochs": 10}}
+    needs_untrained = True
 
     def check(self) -> None:
         super().check()
@@ -31,7 +35,7 @@ class LastLayers(GradientUnlearner):
         weighted = [name for name, layer in order.items() if isinstance(layer, WEIGHTED)]
         self.restarted = weighted[-self.k :]
         free = list(order.values())[list(order).index(self.restarted[0]) :]
-        moving = {id(weight) for layer in free for weight in layer.parameters(recurse=False)}
+        moving = {id(weight) for layer in free for weight in _own_weights(layer)}
         self.frozen = [weight for weight in self.trainable().values() if id(weight) not in moving]
         self.still = [
             m for m in self.network.modules() if isinstance(m, _BatchNorm) and m not in free
@@ -51,3 +55,8 @@ class LastLayers(GradientUnlearner):
     def on_fit_end(self) -> None:
         for weight in self.frozen:
             weight.requires_grad_()
+
+
+def _own_weights(layer: nn.Module) -> Iterator[nn.Parameter]:
+    # A parametrised layer keeps its weights in a child.
+    return layer.parameters(recurse=isinstance(layer, WEIGHTED))

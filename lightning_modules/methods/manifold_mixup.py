@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import per_class
+from ...networks.running import forward
 from ..unlearner import GradientUnlearner
 
 CHUNK = 32
@@ -83,7 +84,7 @@ class ManifoldMixup(GradientUnlearner):
         )
         for chunk in mixtures(embeddings).split(CHUNK):
             chunk = chunk.detach().requires_grad_()
-            loss = -F.cross_entropy(top(chunk), label.expand(len(chunk)))
+            loss = -F.cross_entropy(forward(top, chunk), label.expand(len(chunk)))
             slope, *gradients = torch.autograd.grad(loss, [chunk, *parameters])
             # The top's gradient is cleared once per batch, not once per chunk.
             running = [total + g for total, g in zip(running, gradients, strict=True)]
@@ -101,7 +102,7 @@ class ManifoldMixup(GradientUnlearner):
             (y.argsort(stable=True),), (y + noise / 2).argsort()
         )
         mixed = torch.lerp(embeddings[partner], embeddings, share[:, None].to(embeddings))
-        loss = F.cross_entropy(top(mixed.requires_grad_()), y)
+        loss = F.cross_entropy(forward(top, mixed.requires_grad_()), y)
         parameters = [p for p in top.parameters() if p.requires_grad]
         slope, *gradients = torch.autograd.grad(loss, [mixed, *parameters])
         self.step(parameters, gradients)

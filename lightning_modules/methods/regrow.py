@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ...datamodules import Pass, Split
 from ...networks import Parties
-from ...networks.taps import weighted_layers
+from ...networks.taps import plain_weight, weighted_layers
 from ..classifier import Optimizer
 from ..unlearner import GradientUnlearner
 
@@ -42,6 +42,7 @@ class Regrow(GradientUnlearner):
 
     search = {"stride": (0.01, 0.2), "keep": (0.1, 1)}
     needs_head = True
+    needs_untrained = True
 
     @classmethod
     def defaults(cls, kind: str, recipe: dict[str, Any]) -> dict[str, Any]:
@@ -58,16 +59,18 @@ class Regrow(GradientUnlearner):
         names = [
             n for n in weighted_layers(self.network, self.example(self.data)) if n != self.head_name
         ]
-        self.hidden = {
-            n: w for n in names if (w := self.network.get_parameter(f"{n}.weight")).requires_grad
-        }
+        weights = {name: plain_weight(self.network.get_submodule(name)) for name in names}
+        # Tied layers count once.
+        distinct = {id(w): (n, w) for n, w in weights.items() if w is not None and w.requires_grad}
+        distinct.pop(id(plain_weight(self.head_layer)), None)
+        self.hidden = dict(distinct.values())
 
     def begin(self) -> None:
         fresh = self.untrained()
         for name, share in zip(self.hidden, self._shares(), strict=True):
             weight, new = self.hidden[name].data, fresh.get_parameter(f"{name}.weight").data
             size = weight.norm()
-            resize(weight.lerp_(resize(new, size), 1 - share), size)
+            resize(weight.lerp_(resize(new.to(weight), size), 1 - share), size)
             self.resume_state[f"momentum/{name}"] = torch.zeros_like(weight)
         self.reinitialise_layers([self.head_name])
         self.resume_state["steps"] = 0

@@ -48,7 +48,7 @@ class SalUn(GradientUnlearner):
         # Masking the gradient is not enough: weight decay would still move the others.
         for name, weight in self.trainable().items():
             mask, before = self.resumed(f"mask/{name}"), self.teacher.get_parameter(name)
-            torch.where(mask, weight.data, before, out=weight.data)
+            torch.where(mask, weight.data, before.to(weight), out=weight.data)
 
 
 def salient_masks(gradients: dict[str, Tensor], share: float) -> dict[str, Tensor]:

@@ -9,6 +9,7 @@ from ...core.errors import InputError
 from ...datamodules import Batch, DataModule, Pass, Split
 from ...datamodules.eval_sets import eval_set_of
 from ...networks import evaluating
+from ...networks.running import forward
 from ...store.files import snapshot
 from ..losses import divergence
 from ..unlearner import GradientUnlearner
@@ -101,7 +102,9 @@ class SCRUB(GradientUnlearner):
     def _error(self, rows: np.ndarray) -> float:
         with evaluating(self.network), torch.no_grad():
             batches = self.data.in_order(rows, self.device)
-            return sum(int((self.network(x).argmax(1) != y).sum()) for x, y in batches) / len(rows)
+            return sum(
+                int((forward(self.network, x).argmax(1) != y).sum()) for x, y in batches
+            ) / len(rows)
 
 
 def nearest_epoch(errors: list[float], reference: float) -> int:

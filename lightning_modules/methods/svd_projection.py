@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...datamodules.sampling import per_class
-from ...networks.taps import INPUT, hooked
+from ...networks.running import call
+from ...networks.taps import INPUT, hooked, plain_weight
 from ..one_shot import OneShotUnlearner
 
 MOST_PATCHES = 10_000
@@ -38,10 +39,12 @@ class SVDProjection(OneShotUnlearner):
         retain = self.spaces(self.data.rows.retain, self.alpha_retain)
         forget = self.spaces(self.data.rows.forget, self.alpha_forget)
         for name in retain:
-            weight = self.network.get_parameter(f"{name}.weight")
-            if weight.requires_grad:
+            weight = plain_weight(self.network.get_submodule(name))
+            if weight is not None and weight.requires_grad:
                 weight.copy_(
-                    project(weight.flatten(1), retain[name], forget[name]).view(weight.shape)
+                    project(weight.flatten(1).float(), retain[name], forget[name]).view(
+                        weight.shape
+                    )
                 )
 
     def spaces(self, rows: np.ndarray, alpha: float) -> dict[str, Space]:
@@ -54,7 +57,7 @@ class SVDProjection(OneShotUnlearner):
 
         def keep(source: str, layer: nn.Module, value: Tensor) -> None:
             columns = self.patches(layer, value) if isinstance(layer, nn.Conv2d) else value
-            columns = columns.flatten(0, -2)
+            columns = columns.flatten(0, -2).float()
             chosen = torch.randperm(len(columns), generator=self.generator)
             inputs.setdefault(source, []).append(columns[chosen[: MOST_PATCHES // len(loader) + 1]])
 
@@ -65,7 +68,7 @@ class SVDProjection(OneShotUnlearner):
         ]
         with hooked(self.network, sources, keep):
             for batch in loader:
-                self.network(batch.x)
+                call(self.network, batch.x)
         return {s.removesuffix(INPUT): space(torch.cat(x), alpha) for s, x in inputs.items()}
 
     def patches(self, conv: nn.Conv2d, maps: Tensor) -> Tensor:

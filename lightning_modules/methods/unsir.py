@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import per_class
+from ...networks.running import forward
 from ..classifier import Optimizer
 from ..unlearner import GradientUnlearner
 
@@ -45,7 +46,7 @@ class UNSIR(GradientUnlearner):
         optimizer = torch.optim.Adam([noise], NOISE_RATE)
         for _ in range(NOISE_STEPS):
             optimizer.zero_grad()
-            noise_loss(self.teacher(noise), noise, labels).backward()
+            noise_loss(forward(self.teacher, noise), noise, labels).backward()
             optimizer.step()
         self.resume_state |= {"noise": noise.detach(), "noise_labels": labels}
 

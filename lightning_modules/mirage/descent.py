@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import per_class
+from ...networks.running import forward
 from ..unlearner import GradientUnlearner
 
 BATCH_SIZE = 128
@@ -103,6 +104,6 @@ class MirageTarget(MirageFineTune):
         embeddings, top = self.bottom_and_top(batch.x)
         share = float(torch.rand((), generator=self.generator))
         partner = torch.randperm(len(batch.y), generator=self.generator)
-        logits = top(torch.lerp(embeddings[partner], embeddings, share))
+        logits = forward(top, torch.lerp(embeddings[partner], embeddings, share))
         own, other = (F.cross_entropy(logits, y) for y in (batch.y, batch.y[partner]))
         return -(share * own + (1 - share) * other)

@@ -1,0 +1,164 @@
+"""A LightningCLI project as it is: its module, datamodule, Trainer and callbacks."""
+
+import copy
+import hashlib
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule, LightningModule
+from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
+from lightning.pytorch.loggers import TensorBoardLogger
+from torch import nn
+from torch.utils.data import (
+    DataLoader,
+    RandomSampler,
+    SequentialSampler,
+    Subset,
+    WeightedRandomSampler,
+)
+
+from ..core.errors import InputError
+from ..core.settings import Settings
+from ..core.task import Task, part_with_scores
+from ..datamodules import LightningData
+from ..datamodules.datasets.lightning import Source
+from ..datamodules.readers.lightning_config import Project
+from ..datamodules.subset import RowSubset
+from ..networks.running import call, device_of, evaluating
+from ..store.code import modules_of
+from ..store.weights import misfits, weights_for
+from .recipe import Recipe
+from .stock import alone, fit_plainly
+
+EVALUATION_BATCH = 256
+
+
+class LightningProject(Settings, Recipe):
+    """What `--lightning` stands for.
+
+    Args:
+        config: The `config.yaml` that LightningCLI saved.
+        script: The file that calls LightningCLI, relative to the current folder.
+        sha256: Of the config, which must not change.
+        last: Deliver the last epoch, even if a ModelCheckpoint picks the best.
+    """
+
+    config: Path
+    script: str | None = None
+    sha256: str | None = None
+    last: bool = False
+
+    suffix = ".ckpt"
+    assumes = (
+        "The project's datamodule still reads the forgotten rows. Whatever it fits on all that it "
+        "reads, such as a mean or a vocabulary, holds them until they are gone from its files."
+    )
+
+    def check(self) -> None:
+        found = hashlib.sha256(self.project.path.read_bytes()).hexdigest()
+        if self.sha256 not in (None, found):
+            raise InputError(f"{self.config} has changed since the run. Restore it.")
+        self.sha256 = found
+
+    @cached_property
+    def project(self) -> Project:
+        return Project(self.config, self.script)
+
+    @cached_property
+    def modules(self) -> list[str]:
+        cli = self.project.build(None)
+        parts = [cli, *cli.model.modules(), cli.datamodule, *cli.trainer.callbacks]  # type: ignore[attr-defined]
+        return sorted(modules_of(parts))
+
+    def untrained(self, rows: Any, seed: int) -> LightningModule:
+        module = self.project.build(seed).model
+        module.configure_model()
+        return module
+
+    def fit(self, rows: RowSubset, seed: int) -> LightningModule:
+        data, cli = rows.data, self.project.build(seed)
+        assert isinstance(data, LightningData)
+        module, kept = cli.model, np.concatenate([rows.rows, data.rows.validation, data.rows.test])
+        with tempfile.TemporaryDirectory() as folder:
+            callbacks = [c for c in cli.trainer.callbacks if not isinstance(c, ProgressBar)]  # type: ignore[attr-defined]
+            savers = [c for c in callbacks if isinstance(c, ModelCheckpoint)]
+            for saver in savers:
+                saver.dirpath = folder
+            options = {"logger": TensorBoardLogger(folder), "default_root_dir": folder}
+            options |= {"callbacks": callbacks, "enable_progress_bar": False}
+            settings = vars(cli.config_init["trainer"]) | options
+            fit_plainly(alone(settings), module, _restricted(data, kept))
+            best = next((s.best_model_path for s in savers if s.monitor), "")
+            if best and not self.last:
+                module.load_state_dict(weights_for(module, Path(f"{best}:state_dict")))
+        module.trainer = None
+        module.zero_grad()
+        return module
+
+    def logits(self, model: LightningModule, rows: RowSubset) -> torch.Tensor:
+        network, found = Project.network_of(model), []
+        with evaluating(network):
+            for some in np.array_split(rows.rows, -(-len(rows) // EVALUATION_BATCH)):
+                output = call(network, rows.data.inputs(some, device_of(network)))
+                found.append(Task(part_with_scores(output, len(rows.classes))).scores(output))
+        return torch.cat(found)
+
+    def expose(self, model: LightningModule, rows: RowSubset) -> tuple[nn.Module, Any]:
+        return Project.network_of(model), rows.inputs()
+
+    def save(self, model: LightningModule, path: Path) -> None:
+        trainer = alone({"accelerator": "cpu", "logger": False})
+        trainer.strategy.connect(model)
+        trainer.save_checkpoint(path, weights_only=True)
+
+    def load(self, path: Path) -> LightningModule:
+        module = self.untrained(None, 0)
+        state = weights_for(module, path)
+        if problems := misfits(state, module.state_dict()):
+            found = " ".join(problems).replace(" Check --network and its arguments.", "")
+            raise InputError(f"{path} does not fit the model of {self.config}. {found}")
+        module.load_state_dict(state)
+        return module
+
+
+def _restricted(data: LightningData, kept: np.ndarray) -> LightningDataModule:
+    """The user's datamodule, already set up, with loaders that hold only these rows."""
+    loaders = {source.name: _loader(source, kept) for source in data.parts if source.name != "test"}
+    methods: dict[str, Any] = dict.fromkeys(
+        ("prepare_data", "setup", "teardown"), lambda *_, **__: None
+    )
+    methods["train_dataloader"] = lambda _: loaders["train"]
+    if "validation" in loaders:
+        methods["val_dataloader"] = lambda _: loaders["validation"]
+    module = copy.copy(data.project.datamodule)
+    module.__class__ = type(type(module).__name__, (type(module),), methods)
+    return module
+
+
+def _loader(source: Source, kept: np.ndarray) -> DataLoader:
+    loader, count = source.loader, len(source.items)
+    positions = (
+        np.unique(kept[(kept >= source.start) & (kept < source.start + count)]) - source.start
+    )
+    sampler: Any = loader.sampler
+    if type(sampler) is WeightedRandomSampler:
+        draws = max(1, round(sampler.num_samples * len(positions) / count))
+        order = {
+            "sampler": WeightedRandomSampler(
+                sampler.weights[positions].tolist(), draws, sampler.replacement
+            )
+        }
+    elif type(sampler) in (RandomSampler, SequentialSampler) and loader.batch_size:
+        order = {"shuffle": type(sampler) is RandomSampler}  # type: ignore[dict-item]
+    else:
+        raise InputError(
+            f"The {source.name} loader has a sampler of its own, which Vestige cannot make leave "
+            "rows out. Write a --recipe around the project."
+        )
+    same = ("batch_size", "num_workers", "collate_fn", "pin_memory", "drop_last", "worker_init_fn")
+    options: dict[str, Any] = {name: getattr(loader, name) for name in same} | order
+    return DataLoader(Subset(loader.dataset, positions.tolist()), **options)

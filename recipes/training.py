@@ -1,0 +1,125 @@
+"""What the workflows need of any way to make a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..core.settings import Spec, import_class, instantiate
+from ..datamodules import DataModule
+from ..lightning_modules import Unlearner
+from ..store.manifest import Saved
+from ..store.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One model to train. `data` retains just its rows, and `key` finds it in the cache."""
+
+    data: DataModule
+    seed: int
+    key: object
+
+
+@dataclass(frozen=True)
+class Result:
+    """`seconds` is the model's share of the training time, and `stacked` whether it was shared."""
+
+    job: Job
+    network: nn.Module
+    seconds: float
+    stacked: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(ABC):
+    """The part of a manifest that every later run inherits.
+
+    Attributes:
+        layers: The layers to tap, if not the automatic ones.
+        head: The final linear layer, if it is not to be found by trial.
+        attest: The user's statement that the starting weights never saw this data.
+        metric: The user's measure of a model's quality.
+    """
+
+    data: Spec
+    seed: int
+    layers: list[str] | None = None
+    head: str | None = None
+    attest: str | None = None
+    metric: str | None = None
+
+    def plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def config(self) -> dict[str, Any]:
+        """The recipe as options of `train` and `adopt`."""
+        stated = {name: value for name in ("attest", "metric") if (value := getattr(self, name))}
+        return {"data": self.data, "layers": self.layers, "head": self.head, **stated}
+
+    @abstractmethod
+    def modules(self) -> list[str]:
+        """The modules that the recipe names."""
+
+    def prepared(self, data: DataModule) -> DataModule:
+        """The data as a model that is trained on its retained rows is to get it."""
+        return data
+
+    @abstractmethod
+    def key(self, data: DataModule, device: torch.device) -> object:
+        """What the cache knows a model by, apart from its seed. `data` is prepared."""
+
+    def groups(self, jobs: Sequence[Job], options: dict[str, Any]) -> list[list[Job]]:
+        """Jobs that are best trained together."""
+        return [[job] for job in jobs]
+
+    @abstractmethod
+    def train(self, jobs: Sequence[Job], options: dict[str, Any], title: str) -> Iterator[Result]:
+        """`options` say where to train."""
+
+    @abstractmethod
+    def untrained(self, data: DataModule, seed: int) -> nn.Module | None:
+        """The network as training finds it, if the recipe can show that."""
+
+    @abstractmethod
+    def save(self, network: nn.Module, folder: Path, stem: str | None = None) -> Saved:
+        """Write a model in the form that the user serves."""
+
+    @abstractmethod
+    def restore(self, folder: Path, data: DataModule) -> nn.Module:
+        """What `save` put in the cache, for a job with this data."""
+
+    @abstractmethod
+    def open(self, run: Run, data: DataModule) -> nn.Module:
+        """A run's model, checked against its manifest."""
+
+    @abstractmethod
+    def read(self, path: Path, data: DataModule, original: nn.Module) -> tuple[nn.Module, str]:
+        """A model that someone else made from `original`, and its hash."""
+
+    def unlearner(
+        self, spec: Spec, network: nn.Module, data: DataModule, seed: int
+    ) -> tuple[Unlearner, DataModule]:
+        """A method on `network`, and the data to fit it with."""
+        exact = import_class(spec["class_path"], Unlearner).exact
+        data = self.prepared(data) if exact else data.for_network(network)
+
+        def fresh() -> nn.Module | None:
+            return self.untrained(data, torch.initial_seed())
+
+        supplied = {"seed": seed, "head": self.head, "fresh": fresh if self.shows_start else None}
+        return instantiate(spec, Unlearner, network, **supplied), data
+
+    @property
+    def shows_start(self) -> bool:
+        """Whether `untrained` gives a network."""
+        return True
+
+    @property
+    def assumes(self) -> str | None:
+        """Why even a retrain is not quite known to be exact."""
+        return None

@@ -1,0 +1,114 @@
+"""`manifest.json`: what a run is, and where it came from."""
+
+from typing import Any, Literal
+
+from ..core.settings import Spec
+from .ledger import Asked, Entry
+from .typed import Typed
+
+
+class DataSummary(Typed):
+    """Hashes of the rows with their options, of the rows alone, and of the split."""
+
+    fingerprint: str = ""
+    records: str = ""
+    split: str = ""
+    classes: list[str] = []
+    rows: dict[str, int] = {}
+
+
+class Link(Typed):
+    """A run that this one descends from."""
+
+    path: str
+    relative_path: str
+    command: str
+    method: str | None
+    weights: str
+
+
+class Cost(Typed):
+    """A run's own time, without audits. `estimated` says that no lone retrain was timed."""
+
+    seconds: float | None = None
+    retrain_seconds: float | None = None
+    share_of_retrain: float | None = None
+    estimated: bool = False
+
+
+class Trial(Typed):
+    options: dict[str, Any]
+    score: float | None = None
+    diverged: bool = False
+
+
+class Tuning(Trial):
+    """The best trial, and all of them."""
+
+    trials: list[Trial]
+
+
+class Saved(Typed):
+    """A model's files in a folder, and hashes of its weights and its preprocessing."""
+
+    files: list[str] = ["weights.pt"]
+    weights: str = ""
+    preprocessing: str | None = None
+
+
+class Quality(Typed):
+    """One measure on the held-out rows, before and after an exact method."""
+
+    before: float
+    after: float
+    falls_short: bool
+
+
+class Manifest(Saved):
+    """Every run has the fields up to `versions`. Runs that hold a model have the others.
+
+    Attributes:
+        identity: A hash of all that was asked, by which a repeated command knows its folder.
+        recipe: How the original was made; every later run inherits it.
+        requests: The ledger.
+        trainer: The Trainer options that changed what an unlearning method learned.
+        twins: Forgotten rows with an exact copy among the retained ones.
+        exact: Whether the model was trained anew, with nothing chosen by the forgotten rows.
+        doubts: Why such a model may still know them.
+    """
+
+    format: int
+    identity: str
+    command: Literal["train", "adopt", "unlearn", "audit", "study"]
+    status: Literal["running", "done", "diverged"]
+    started: str = ""
+    versions: dict[str, str] = {}
+
+    seed: int = 0
+    recipe: dict[str, Any] = {}
+    data: DataSummary = DataSummary()
+    lineage: list[Link] = []
+    requests: list[Entry] = []
+    cost: Cost = Cost()
+    epoch: int = 0
+    stop_reason: str | None = None
+    tuning: Tuning | None = None
+
+    # Of an original.
+    test_accuracy: float | None = None
+    utility: dict[str, float] = {}
+    source: str | None = None
+    taps: dict[str, list[str]] = {}
+
+    # Of an unlearned model.
+    method: Spec = {}
+    trainer: dict[str, Any] = {}
+    asked: Asked | None = None
+    twins: dict[str, list[str]] = {}
+    changed: bool = True
+    exact: bool = False
+    doubts: list[str] = []
+    quality: dict[str, Quality] = {}
+    reference_seeds: list[int] = []
+    retrain_levels: dict[str, float] = {}
+    absent: dict[str, str] = {}
