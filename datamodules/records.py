@@ -16,8 +16,11 @@ from ..store.files import read_json, write_json
 from ..store.hashing import digest
 
 TRAIN, TEST, UNSEEN, VALIDATION = 0, 1, 2, 3
+# Rows without ids of their own are numbered within their part.
+ID_PREFIXES = {TRAIN: "", TEST: "test/", VALIDATION: "validation/"}
 ARRAYS = ("y", "ids", "parts", "keys", "contents")
 SPARSE = ("data", "indices", "indptr")
+FRAME = "frame.parquet"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class Records:
         contents: A hash of each row's values and label, equal for exact copies.
         fingerprint: A hash of everything, in order.
         notes: What a user should know about how the source was read.
+        frame: A raw table's own columns, as a pandas DataFrame.
     """
 
     x: Any
@@ -44,6 +48,7 @@ class Records:
     contents: np.ndarray
     fingerprint: str
     notes: dict[str, Any]
+    frame: Any = None
 
     @classmethod
     def of(
@@ -104,6 +109,8 @@ class Records:
             with (folder / f"{name}.npy").open("wb") as file:
                 # Given a real file, NumPy would report a full disk without its errno.
                 np.lib.format.write_array(SimpleNamespace(write=file.write), values)
+        if self.frame is not None:
+            self.frame.to_parquet(folder / FRAME, index=False)
         about = {"classes": self.classes, "fingerprint": self.fingerprint, "notes": self.notes}
         write_json(folder / "about.json", {**about, "shape": self.x.shape})
 
@@ -117,7 +124,21 @@ class Records:
         else:
             x = sparse.csr_matrix(tuple(arrays.pop(name) for name in SPARSE), shape=shape)
         small: dict[str, Any] = {"groups": None} | {k: np.array(v) for k, v in arrays.items()}
-        return cls(x=x, **small, **about)
+        frame = _load_frame(folder / FRAME) if (folder / FRAME).exists() else None
+        return cls(x=x, frame=frame, **small, **about)
+
+
+def _load_frame(file: Path) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    # Text in several chunks would be joined anew for every batch.
+    table = ParquetFile(file).read().combine_chunks()
+    frame = table.to_pandas()
+    for name, kind in zip(table.column_names, table.schema.types, strict=True):
+        # Among booleans pyarrow gives None, where `read_csv` gives NaN.
+        if kind == "bool" and frame[name].dtype == object:
+            frame[name] = frame[name].where(frame[name].notna(), np.nan)
+    return frame
 
 
 def hash_texts(texts: np.ndarray) -> np.ndarray:

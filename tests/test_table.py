@@ -98,7 +98,7 @@ REFUSED = {
     "no rows": text(ROWS[:1]),
     "is empty": "",
     "is not utf-8 text": text().encode("cp1252"),
-    "CSV UTF-8": text().encode("utf-16"),
+    "CSV UTF-8": text().encode("utf-16-le"),
     "Check its quotes": text().replace("Lyon", '"Lyon', 1),
 }
 
@@ -178,7 +178,7 @@ CELLS = st.text(
 def test_any_text_survives_a_round_trip(cells, separator):
     rows = [["id", "a", "b"], *([f"r{k}", *pair] for k, pair in enumerate(cells))]
     content = text(rows, delimiter=separator, quoting=csv.QUOTE_ALL).encode()
-    texts, codes = parse_sheet(io.BytesIO(content), "t", ["id", "a", "b"]).distinct("b")
+    texts, codes = parse_sheet(content, "t", ["id", "a", "b"]).distinct("b")
     assert [texts[c] for c in codes] == [unicodedata.normalize("NFC", b).strip() for _, b in cells]
 
 

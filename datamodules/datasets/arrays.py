@@ -13,9 +13,10 @@ from ...auditing.arrays import as_numpy
 from ...core.errors import InputError, listing
 from ..base import DataModule
 from ..readers.npz import Npz, class_labels
-from ..records import TEST, TRAIN, Records
+from ..records import ID_PREFIXES, TEST, TRAIN, VALIDATION, Records
 
 MAX_CLASSES = 100_000
+PARTS = {"train": TRAIN, "test": TEST, "validation": VALIDATION}
 Columns = dict[str, Any]
 """`x` and `y`, and perhaps `ids` and `groups`."""
 
@@ -47,12 +48,18 @@ class ArrayData(DataModule):
         test: Columns | None,
         classes: Any = None,
         order: Sequence[object] = (),
+        validation: Columns | None = None,
+        empty_classes: bool = True,
     ) -> Records:
-        """Records from training and held-out columns.
+        """Records from training, held-out and validation columns.
 
         Whole-number labels index `classes`. `order` then rearranges the classes by name.
+        Without either, `empty_classes` says whether a number that no row has is a class too.
         """
-        parts = {"train": train} | ({"test": test} if test else {})
+        given = zip(PARTS, (train, test, validation), strict=True)
+        parts = {name: part for name, part in given if part}
+        # One-hot rows say themselves which output each class has.
+        is_one_hot = as_numpy(train["y"]).shape[1:] not in ((), (1,))
         for name, part in parts.items():
             x, part["y"] = part["x"], class_labels(as_numpy(part["y"]), f"The {name} labels")
             if x.ndim < 2 or x.shape[1:] != train["x"].shape[1:] or len(x) != len(part["y"]):
@@ -67,11 +74,9 @@ class ArrayData(DataModule):
                         f"Row {bad[0]} of the {name} inputs is not finite. Fill it in."
                     )
             if part.get("ids") is None:
-                part["ids"] = [f"{'test/' * (name == 'test')}{row}" for row in range(len(x))]
+                part["ids"] = [f"{ID_PREFIXES[PARTS[name]]}{row}" for row in range(len(x))]
         if len({part.get("groups") is None for part in parts.values()}) > 1:
-            raise InputError(
-                "Give groups for both the training and the held-out rows, or for neither."
-            )
+            raise InputError(f"Give groups for all of the rows ({', '.join(parts)}), or for none.")
 
         def column(key: str) -> np.ndarray:
             arrays = [as_numpy(part[key]) for part in parts.values()]
@@ -82,7 +87,12 @@ class ArrayData(DataModule):
         y, names = _indexed(column("y"), classes)
         if order:
             y, names = _indexed(np.array([str(name) for name in names])[y], order)
-        split = np.repeat([TRAIN, TEST][: len(parts)], [len(part["y"]) for part in parts.values()])
+        elif classes is None and not (empty_classes or is_one_hot):
+            found, y = np.unique(y, return_inverse=True)
+            names = [names[label] for label in found]
+        split = np.repeat(
+            [PARTS[name] for name in parts], [len(part["y"]) for part in parts.values()]
+        )
         groups = None if train.get("groups") is None else column("groups")
         return Records.of(column("x"), y, names, ids=column("ids"), parts=split, groups=groups)
 
@@ -91,30 +101,48 @@ class Arrays(ArrayData):
     """An npz file of `x` and `y`, with optional `ids`, `groups` and `classes`.
 
     `features` and `labels` serve too. Held-out rows go in `test_path`, or in the same file as
-    `x_test` and `y_test` beside `x` or `x_train`.
+    `x_test` and `y_test` beside `x` or `x_train`. Validation rows go in `validation_path`, or in
+    `x_val` and `y_val`.
 
     Args:
         path: The npz file.
         test_path: An npz file of held-out rows.
-        classes: The labels in the order of the network's outputs.
+        validation_path: An npz file of the rows that your own training used for early stopping.
+        classes: The labels in the order of the network's outputs. By default those that occur,
+            sorted.
+        empty_classes: Make a class of every number from 0 to the largest label, even without rows.
+        read_val: Read `x_val` and `y_val`, if the file has them.
     """
 
     path: Path
     test_path: Path | None = None
+    validation_path: Path | None = None
     classes: tuple[str | int, ...] = ()
+    empty_classes: bool = False
+    read_val: bool = True
 
     held_out_option = "--data.test_path"
 
+    def check(self) -> None:
+        super().check()
+        if self.validation_path:
+            apart = self.validation_path not in (self.path, self.test_path)
+            self.require(apart, "validation_path", "another file than path and test_path")
+
     def sources(self) -> list[Path]:
-        return [path for path in (self.path, self.test_path) if path]
+        return [path for path in (self.path, self.test_path, self.validation_path) if path]
 
     def read(self, folder: Path) -> Records:
         file = Npz(self.path)
         test = self._columns(file, "_test") if file.find("x_test") else None
         if self.test_path:
             test = self._columns(Npz(self.test_path), "", "_test")
+        validation = self._columns(file, "_val") if self.read_val and file.find("x_val") else None
+        if self.validation_path:
+            validation = self._columns(Npz(self.validation_path), "", "_val")
         classes = file.read("classes").astype(str) if file.find("classes") else None
-        return self.join(self._columns(file, "", "_train"), test, classes, self.classes)
+        train = self._columns(file, "", "_train")
+        return self.join(train, test, classes, self.classes, validation, self.empty_classes)
 
     def _columns(self, file: Npz, *suffixes: str) -> Columns:
         def names(*stems: str) -> list[str]:

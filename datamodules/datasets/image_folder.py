@@ -10,7 +10,7 @@ from ...core.errors import InputError, listing
 from ..base import Question
 from ..images import ImageFiles
 from ..readers.layout import Entry, arranged, class_folders, id_as_typed
-from ..records import TEST, Records
+from ..records import TEST, VALIDATION, Records
 
 QUESTIONS: dict[str, tuple[tuple, str]] = {
     "upright": (
@@ -37,6 +37,8 @@ class ImageFolder(ImageFiles):
     Args:
         root: The folder, or an archive of it.
         test_root: Held-out images in class folders of their own. Their ids start `held-out/`.
+        validation_root: The images that your own training used for early stopping, in class
+            folders. Their ids start `validation/`, unless the folder is inside `root`.
         manifest: A table that says which person each image belongs to.
         id: The manifest's column of relative paths.
         group: The manifest's column of people.
@@ -45,6 +47,7 @@ class ImageFolder(ImageFiles):
 
     root: Path
     test_root: Path | None = None
+    validation_root: Path | None = None
     manifest: Path | None = None
     id: str = "path"
     group: str = "group"
@@ -54,17 +57,28 @@ class ImageFolder(ImageFiles):
     held_out_option = "--data.test_root, or a test folder beside the train folder"
 
     def sources(self) -> list[Path]:
-        return [path for path in (self.root, self.test_root, self.manifest) if path]
+        paths = self.root, self.test_root, self.validation_root, self.manifest
+        return [path for path in paths if path]
 
     def read(self, folder: Path) -> Records:
-        roots = [path for path in (self.root, self.test_root) if path]
+        validation = self.validation_root
+        # A `val` folder inside the root is read with it, and must not count as held out too.
+        is_inside = validation is not None and validation.is_relative_to(self.root)
+        roots = [p for p in (self.root, self.test_root, None if is_inside else validation) if p]
         decoded = self.decode_all(roots, lambda name: True, folder)
         entries: list[Entry] = []
         for root in roots:
-            found = class_folders(root, [name for source, name in decoded.names if source == root])
-            if root == self.test_root:
-                found = [replace(e, id=f"held-out/{e.id}", part=TEST) for e in found]
-            entries += found
+            names = [name for source, name in decoded.names if source == root]
+            for name, entry in zip(names, class_folders(root, names), strict=True):
+                if root == self.test_root:
+                    entry = replace(entry, id=f"held-out/{entry.id}", part=TEST)
+                elif root == validation:
+                    entry = replace(entry, id=f"validation/{entry.id}", part=VALIDATION)
+                elif validation and (root / name).is_relative_to(validation):
+                    entry = replace(entry, part=VALIDATION)
+                entries.append(entry)
+        if validation and not any(entry.part == VALIDATION for entry in entries):
+            raise InputError(f"{validation} holds no images. Check the path.")
         order, columns = arranged(entries, self.classes)
         groups = self._groups(self.manifest, columns["ids"]) if self.manifest else None
         unusual = defaultdict(list)
@@ -88,6 +102,9 @@ class ImageFolder(ImageFiles):
     def check(self) -> None:
         super().check()
         self.require(self.test_root != self.root, "test_root", "another folder than root")
+        if self.validation_root:
+            apart = self.validation_root not in (self.root, self.test_root)
+            self.require(apart, "validation_root", "another folder than root and test_root")
 
     def _groups(self, manifest: Path, ids: list[str]) -> list[str]:
         from ..readers.sheets import read_sheet

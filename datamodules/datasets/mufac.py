@@ -53,8 +53,8 @@ class MuFac(ImageFiles):
         tables = {f"custom_{role}_dataset.csv": role for role in ROLES}
         with reading(root):
             sheets = {
-                tables[name.name]: parse_sheet(stream, where(root, name), COLUMNS)
-                for name, stream in members(root, lambda name: name.name in tables)
+                tables[name.name]: parse_sheet(stream.read(), where(root, name), COLUMNS)
+                for name, stream in members(root, lambda name: name.name in tables, whole=True)
             }
         if missing := [name for name, role in tables.items() if role not in sheets]:
             raise InputError(f"{root} lacks {', '.join(missing)}. Fetch {ARCHIVE}.")

@@ -13,6 +13,7 @@ from ...core.errors import InputError
 from .sheets import Sheet
 
 MISSING = {"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"}
+MARKS = {"point": ".", "comma": ","}
 NUMBER = (
     r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)(?:{mark}\d*)?|{mark}\d+)(?:e[+-]?\d+)?"
 )
@@ -48,17 +49,25 @@ TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 @dataclass(frozen=True)
 class Column:
-    """One column of one file: its distinct texts, and each row's index into them."""
+    """One column of one file: its distinct texts, and each row's index into them.
+
+    Attributes:
+        stored: The file stores numbers here, so their text has a decimal point.
+    """
 
     sheet: Sheet
     name: str
     texts: list[str]
     codes: np.ndarray
+    stored: bool = False
 
     @cached_property
     def bare(self) -> list[str]:
         """Lower case, without a currency or per cent sign, and empty if missing."""
-        texts = (unicodedata.normalize("NFKC", t).casefold().replace("−", "-") for t in self.texts)
+        texts = (
+            unicodedata.normalize("NFKC", text.strip()).casefold().replace("−", "-")
+            for text in self.texts
+        )
         return ["" if text in MISSING else text.strip("$€£¥% ") or text for text in texts]
 
     @cached_property
@@ -89,13 +98,17 @@ class Column:
         text = self.texts[self.codes[row]][:40]
         return InputError(f"{self.sheet.where(row)}, column {self.name!r}: {text!r} {problem}")
 
-    def values(self, mark: str) -> np.ndarray:
-        """Each distinct text as a number; NaN where it is none."""
-        digits = str.maketrans({mark: ".", ".,".replace(mark, ""): None, " ": None, "'": None})
+    def digits(self, mark: str) -> list[str]:
+        """Each distinct text as Python spells a number; empty where it is none."""
+        plain = str.maketrans({mark: ".", ".,".replace(mark, ""): None, " ": None, "'": None})
         pairs = zip(self.bare, self.valid[mark], strict=True)
-        return np.array([float(text.translate(digits)) if ok else np.nan for text, ok in pairs])
+        return [text.translate(plain) if ok else "" for text, ok in pairs]
+
+    def values(self, mark: str) -> np.ndarray:
+        return np.array([float(text or "nan") for text in self.digits(mark)])
 
     def numbers(self, mark: str) -> np.ndarray:
+        mark = "." if self.stored else mark
         values = self.values(mark)
         if (bad := self.filled & ~(np.abs(values) < 1e30)).any():
             raise self.refuse(
@@ -135,7 +148,7 @@ class Column:
 
 def decimal_mark(columns: Sequence[Column], separator: str) -> str:
     """The mark that a file's numbers use. `1.234` alone does not say."""
-    numeric = [column for column in columns if column.kind == "number"]
+    numeric = [column for column in columns if column.kind == "number" and not column.stored]
     votes = {
         mark: sum((c.valid[mark] & ~c.valid[other])[c.codes].sum() for c in numeric)
         for mark, other in (".,", ",.")

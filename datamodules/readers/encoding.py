@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ...core.errors import InputError, listing
-from .cells import MISSING, Column, decimal_mark
+from ..records import hash_texts
+from .cells import MARKS, MISSING, Column, decimal_mark
 from .sheets import MAX_COLUMNS, Sheet
 from .spellings import category_names, fold
 
@@ -37,6 +39,31 @@ class Feature:
     def about(self) -> dict[str, Any]:
         return {"column": self.name, "kind": self.kind, "exact": self.exact, "texts": self.texts}
 
+    def hashes(self) -> np.ndarray:
+        """Of what each cell means. A category's number would shift with the other rows."""
+        if self.kind != "category":
+            return cell_hashes(self.name, number_hashes(self.values))
+        names = text_hashes([*(self.texts if self.exact else map(fold, self.texts)), ""])
+        return cell_hashes(self.name, names[np.fmax(self.values, -1).astype(int)])
+
+
+def text_hashes(texts: Sequence[str]) -> np.ndarray:
+    """0 for a blank."""
+    values = np.array(texts, object)
+    return np.where(values == "", np.uint64(0), hash_texts(values))
+
+
+def number_hashes(values: np.ndarray) -> np.ndarray:
+    """0 for NaN."""
+    # Adding 0.0 turns -0.0 into 0.0.
+    return np.where(np.isnan(values), np.uint64(0), ~(values + 0.0).view(np.uint64))
+
+
+def cell_hashes(column: str, hashes: np.ndarray) -> np.ndarray:
+    """Tied to their column, so that a row's can be summed in any order. Blanks add nothing."""
+    mixed = pd.util.hash_array(hashes ^ text_hashes([column]))
+    return np.where(hashes == 0, hashes, mixed)
+
 
 def read_features(
     sheets: Sequence[Sheet], names: list[str], exact: set[str], decimal: str, dates: str | None
@@ -44,9 +71,12 @@ def read_features(
     """Each file may have been saved its own way, so each settles its own decimal mark."""
     if not names:
         raise InputError(f"{sheets[0].name} has no column left to learn from.")
-    files = [{name: Column(s, name, *s.distinct(name)) for name in names} for s in sheets]
+    files = [
+        {name: Column(s, name, *s.distinct(name), s.position(name) in s.numeric) for name in names}
+        for s in sheets
+    ]
     marks = [
-        {"point": ".", "comma": ","}.get(decimal)
+        MARKS.get(decimal)
         or decimal_mark([file[name] for name in names if name not in exact], sheet.separator)
         for file, sheet in zip(files, sheets, strict=True)
     ]
