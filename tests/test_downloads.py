@@ -5,12 +5,14 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import fakes
+import kagglehub
 import pytest
 from kagglesdk import kaggle_env
 
 from vestige.core.errors import InputError
 from vestige.datamodules import CIFAR10, BrainTumor
 from vestige.datamodules.datasets import cifar
+from vestige.datamodules.readers.sources import download
 
 
 @pytest.fixture
@@ -57,6 +59,25 @@ def test_a_kaggle_download_is_made_once(server, tmp_path):
     server.content = fakes.write(tmp_path / "a.zip", files).read_bytes()
     assert len(BrainTumor().records) == len(BrainTumor().records) == 72
     assert server.requests == 1
+
+
+def test_a_mounted_kaggle_dataset_is_read_in_place(tmp_path, monkeypatch, empty_cache):
+    files = fakes.pictures("{s}/{c}/{i}.jpg", ("Training", "Testing"))
+    mount = fakes.write(tmp_path / "mount", files)
+    monkeypatch.setattr(kagglehub, "dataset_download", lambda *args, **options: str(mount))
+    assert BrainTumor().sources() == [mount]
+    assert len(BrainTumor().records) == 72
+
+
+def test_a_sign_in_page_is_not_kept(server, empty_cache):
+    url, page = cifar.URL + "a.zip", b"\xef\xbb\xbf\r\n<!DOCTYPE html><title>Sign in</title>"
+    server.content = page
+    with pytest.raises(InputError, match=r"web page.*--data\.root"):
+        download(url, folder="faces")
+    assert list((empty_cache / "downloads/faces").iterdir()) == []
+    (empty_cache / "downloads/faces/a.zip").write_bytes(page)
+    server.content = b"PK"
+    assert download(url, folder="faces").read_bytes() == b"PK"
 
 
 @pytest.mark.parametrize("name", ["cifar10", "brain_tumor"])

@@ -5,6 +5,7 @@ import os
 import tarfile
 import zipfile
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -95,18 +96,28 @@ def download(url: str, checksum: str | None = None, *, folder: str, name: str = 
     import pooch
 
     target = cache.root() / "downloads" / folder / (name or url.rpartition("/")[2])
-    if target.exists():
+    if target.exists() and not _is_web_page(target):
         return target
     pooch.get_logger().setLevel("WARNING")
+    remedy = f"Fetch it yourself, then pass its path as --data.root or save it as {target}."
     try:
+        target.unlink(missing_ok=True)
         pooch.retrieve(url, checksum, target.name, target.parent, progressbar=True)
     except (OSError, ValueError) as error:
         cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
+        raise InputError(f"Could not download {url} ({cause}). {remedy}") from error
+    if _is_web_page(target):
+        target.unlink()
         raise InputError(
-            f"Could not download {url} ({cause}). Fetch it yourself, then pass its path as "
-            f"--data.root or save it as {target}."
-        ) from error
+            f"Could not download {url} (it gave a web page, such as a sign-in). {remedy}"
+        )
     return target
+
+
+def _is_web_page(file: Path) -> bool:
+    """No dataset that we download starts with markup."""
+    with file.open("rb") as stream:
+        return stream.read(1024).removeprefix(BOM_UTF8).lstrip().startswith(b"<")
 
 
 def download_from_kaggle(handle: str) -> Path:
@@ -119,14 +130,15 @@ def download_from_kaggle(handle: str) -> Path:
 
     partial = target.with_name(target.name + PARTIAL)
     try:
-        kagglehub.dataset_download(handle, output_dir=str(partial), force_download=True)
+        found = kagglehub.dataset_download(handle, output_dir=str(partial), force_download=True)
     except (OSError, ValueError, DataCorruptionError, *DAMAGE) as error:
         raise InputError(
             f"Could not download https://www.kaggle.com/datasets/{handle} "
             f"({type(error).__name__}). Fetch it yourself, then pass the zip as --data.root or "
             f"unpack it into {target}."
         ) from error
-    return partial.rename(target)
+    # In Kaggle's and Colab's notebooks the data is mounted elsewhere, and `output_dir` is ignored.
+    return partial.rename(target) if Path(found).resolve() == partial.resolve() else Path(found)
 
 
 def is_archive(path: Path) -> bool:
