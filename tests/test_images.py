@@ -13,6 +13,7 @@ from vestige.core.errors import InputError
 from vestige.datamodules import COVID19, ImageFolder, ModelNet10
 from vestige.datamodules.readers import pictures as picture_files
 from vestige.datamodules.readers.meshes import depth_image, parse_off, scatter
+from vestige.datamodules.records import TEST, TRAIN, VALIDATION
 
 
 @pytest.mark.parametrize("resize", [None, 10])
@@ -90,6 +91,19 @@ def test_a_manifest_gives_groups_and_people_stay_on_one_side(tmp_path):
     sheet.write_text(fakes.lines(rows[:-1]))
     with pytest.raises(InputError, match=r"no row for 'c/11\.png'"):
         _ = ImageFolder(root=root, manifest=sheet, group="patient").records
+
+
+def test_validation_images_beside_the_root_or_inside_it(tmp_path):
+    root = write(tmp_path / "data", pictures("{s}/{c}/{i}.png", ("train", "test", "val")))
+    inside = ImageFolder(root=root, validation_root=root / "val", size=8)
+    beside = ImageFolder(
+        root=root / "train", test_root=root / "test", validation_root=root / "val", size=8
+    )
+    for data, first in ((inside, "val/a/0.png"), (beside, "validation/a/0.png")):
+        assert data.records.parts.tolist() == [TRAIN] * 36 + [TEST] * 36 + [VALIDATION] * 36
+        assert data.records.ids[72] == first
+        assert root / "val" in data.sources()
+    assert np.array_equal(inside.records.x, beside.records.x)
 
 
 def tagged(image, orientation, kind="PNG"):

@@ -6,6 +6,7 @@ from torch.utils.data import Dataset, TensorDataset
 
 from vestige.core.errors import InputError
 from vestige.datamodules import Arrays, InMemory, TorchDataset
+from vestige.datamodules.records import TEST, TRAIN, VALIDATION
 
 X = np.random.default_rng(0).normal(size=(120, 5))
 Y = np.arange(120) % 3
@@ -51,6 +52,38 @@ def test_every_route_gives_the_same_records(tmp_path):
         TorchDataset(train=TensorDataset(torch.tensor(X), torch.tensor(Y))),
     ]
     assert len({data.records.fingerprint for data in routes}) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "classes", "first"),
+    [
+        ({}, "025", [0, 1, 2]),
+        ({"empty_classes": True}, "012345", [0, 2, 5]),
+        ({"classes": (5, 2, 1, 0)}, "5210", [3, 1, 0]),
+    ],
+)
+def test_labels_with_gaps(tmp_path, options, classes, first):
+    np.savez(tmp_path / "a.npz", x=X, y=np.array([0, 2, 5])[Y])
+    records = Arrays(path=tmp_path / "a.npz", **options).records
+    assert (records.classes, records.y[:3].tolist()) == (list(classes), first)
+
+
+def test_one_hot_labels_keep_their_positions(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=np.eye(4)[Y + 1])
+    assert Arrays(path=tmp_path / "a.npz").records.y[:3].tolist() == [1, 2, 3]
+
+
+def test_validation_rows_follow_the_held_out_ones(tmp_path):
+    a, b, c = (tmp_path / f"{name}.npz" for name in "abc")
+    arrays = {"x": X[:60], "y": Y[:60], "x_test": X[60:100], "y_test": Y[60:100]}
+    np.savez(a, **arrays, x_val=X[100:], y_val=Y[100:])
+    np.savez(b, **arrays)
+    np.savez(c, x=X[100:], y=Y[100:])
+    records, apart = Arrays(path=a).records, Arrays(path=b, validation_path=c)
+    assert records.parts.tolist() == [TRAIN] * 60 + [TEST] * 40 + [VALIDATION] * 20
+    assert records.ids[99:101].tolist() == ["test/39", "validation/0"]
+    assert (apart.records.fingerprint, apart.sources()) == (records.fingerprint, [b, c])
+    assert Arrays(path=a, read_val=False).fingerprint == Arrays(path=b).fingerprint
 
 
 def test_a_dataset_with_named_files_is_cached(tmp_path, monkeypatch):

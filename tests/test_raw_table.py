@@ -90,7 +90,7 @@ def test_ambiguous_numbers_are_still_refused(tmp_path):
     assert whole(load(tmp_path, content, raw=True, decimal="comma"))["income"][0] == 1.234
 
 
-def test_no_text_is_too_long_and_no_table_too_wide(tmp_path):
+def test_a_text_may_be_long(tmp_path):
     rows = [["y", "t"], ["a", "word, " * 30_000], ["b", "short"]]
     (tmp_path / "t.csv").write_text(text(rows))
     assert whole(Table(path=tmp_path / "t.csv", label="y", text="t"))["t"][0] == rows[1][1]
@@ -99,11 +99,14 @@ def test_no_text_is_too_long_and_no_table_too_wide(tmp_path):
 def test_parquet_keeps_its_types(tmp_path):
     frame = pd.read_csv(load(tmp_path, text()).path, dtype=AS_TEXT, parse_dates=["joined"])
     kinds = {"age": "Int16", "income": "float32", "city": "category", "churned": "category"}
-    frame = frame.astype(kinds).assign(code="007", vector=[[k, 0.5] for k in range(240)])
+    frame = frame.astype(kinds).assign(code="1,007", vector=[[k, 0.5] for k in range(240)])
     frame[:200].to_parquet(tmp_path / "a.parquet")
     frame[200:].set_index("row_id").to_parquet(tmp_path / "b.parquet")
     data = Table(path=tmp_path / "a.parquet", test_path=tmp_path / "b.parquet", raw=True, **COLUMNS)
     assert_frame_equal(whole(data), frame)
+    frame[200:].astype({"joined": str}).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(InputError, match="'joined' is of different types"):
+        _ = Table(path=data.path, test_path=data.test_path, raw=True, **COLUMNS).records
 
 
 @pytest.mark.parametrize("raw", [False, True])

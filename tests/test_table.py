@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import unicodedata
@@ -63,6 +64,9 @@ SAME = {
     "thousands": text(changed("income", lambda v: f"${float(v):,.2f}")),
     "thousands points": text(changed("income", lambda v: f"{float(v):,.2f}".translate(EUROPEAN))),
     "byte-order mark": "\ufeff" + text(),
+    "UTF-16": text(delimiter="\t").encode("utf-16"),
+    "spaces": text(changed("age", lambda v: v or "NA"), delimiter=" "),
+    "aligned": "".join("".join(f"{v or '?':>12}" for v in row) + " \n" for row in ROWS),
     "CRLF": text(lineterminator="\r\n"),
     "blank rows": text([ROWS[0], [], *ROWS[1:9], [""] * 7, ["  "], *ROWS[9:], []]),
     "title": 'Customers, "2024\n\nExported;today\n' + text(),
@@ -95,6 +99,9 @@ REFUSED = {
     ),
     "no column 'churned'": text([row[:-1] for row in ROWS]),
     "two columns named 'age'": text([[*row, row[2].upper()] for row in ROWS]),
+    "seems to have no header.*--data.columns": text(ROWS[1:]),
+    "row 7 has 6 fields.*write NA": text(delimiter=" ", lineterminator=" \n"),
+    "row 242 repeats the header": text() + text(customers(9, seed=1)),
     "no rows": text(ROWS[:1]),
     "is empty": "",
     "is not utf-8 text": text().encode("cp1252"),
@@ -148,6 +155,62 @@ def test_parquet_equals_csv(tmp_path):
         Table(path=tmp_path / "t.parquet", **COLUMNS).records.fingerprint
         == data.records.fingerprint
     )
+
+
+def test_columns_stand_in_for_a_header(tmp_path):
+    expected = load(tmp_path, text()).fingerprint
+    for content in (text(ROWS[1:]), text(ROWS[1:], delimiter=";"), text()):
+        assert load(tmp_path, content, columns=ROWS[0]).fingerprint == expected
+    with pytest.raises(InputError, match="row 1 looks like a header"):
+        _ = load(tmp_path, text([list("abcdefg"), *ROWS[1:]]), columns=ROWS[0]).records
+    with pytest.raises(InputError, match=r"row 1 has 7 fields, but --data\.columns has 8"):
+        _ = load(tmp_path, text(ROWS[1:]), columns=[*ROWS[0], "more"]).records
+
+
+def test_unused_columns_may_share_a_name(tmp_path):
+    expected = load(tmp_path, text()).fingerprint
+    content = text([[*ROWS[0], "note", "Note"], *([*row, "a", "b"] for row in ROWS[1:])])
+    assert load(tmp_path, content, ignore=("note",)).fingerprint == expected
+    assert load(tmp_path, content, features=ROWS[0][2:6]).fingerprint == expected
+
+
+def test_gzip_and_workbooks_equal_csv(tmp_path):
+    data = load(tmp_path, text())
+    packed, book = tmp_path / "t.csv.gz", tmp_path / "t.xlsx"
+    packed.write_bytes(gzip.compress(text().encode()))
+    frame = pd.read_csv(data.path, dtype={"row_id": str}, parse_dates=["joined"])
+    with pd.ExcelWriter(book) as writer:
+        pd.DataFrame({"About": ["Customers"]}).to_excel(writer, sheet_name="Notes")
+        frame.to_excel(writer, sheet_name="Data", startrow=2, index=False)
+    for path in (packed, book):
+        assert Table(path=path, **COLUMNS).fingerprint == data.fingerprint
+        path.write_bytes(path.read_bytes()[:-99])
+        with pytest.raises(InputError, match="damaged"):
+            _ = Table(path=path, **COLUMNS).records
+    with pd.ExcelWriter(book) as writer:
+        for title in ("May", "June"):
+            frame.to_excel(writer, sheet_name=title)
+    with pytest.raises(InputError, match="sheets 'May', 'June', and 2 of them"):
+        _ = Table(path=book, **COLUMNS).records
+
+
+def test_a_workbooks_numbers_have_no_decimal_mark_to_mistake(tmp_path):
+    path, cells = tmp_path / "t.xlsx", {"y": [0, 1], "a": [1.234, 2.345], "b": ["1,5", "2,5"]}
+    pd.DataFrame(cells).to_excel(path, index=False)
+    assert Table(path=path, label="y").records.x.tolist() == [[1.234, 1.5], [2.345, 2.5]]
+    pd.DataFrame(cells | {"b": [1, "=B3*2"]}).to_excel(path, index=False)
+    with pytest.raises(InputError, match="row 3 has a formula that was never calculated"):
+        _ = Table(path=path, label="y").records
+
+
+@pytest.mark.parametrize(
+    "name", ["José", "Nguyễn", "Peña", "ß", "李", "a\u200bb", "coding: cp1252 é"]
+)
+def test_short_files_are_read_right_or_refused(name):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert parse_sheet(f"a\n{name}".encode(encoding), "t", ["a"]).texts("a") == [name]
+    with pytest.raises(InputError, match=r"--data\.encoding"):
+        parse_sheet(f"a\n{name}é".encode("cp1252", "ignore"), "t", ["a"])
 
 
 def test_ids_are_text(tmp_path):

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from ...core.errors import InputError
+from ...core.errors import InputError, listing
 from ..records import hash_rows, hash_texts
 from .cells import MARKS, Column, decimal_mark
 from .encoding import cell_hashes, number_hashes, text_hashes
@@ -57,6 +58,8 @@ class RawFile:
     @cached_property
     def marks(self) -> dict[tuple[str, int], str]:
         """The decimal mark of each column that holds nothing but numbers."""
+        if self.sheet.parquet is not None:
+            return {}
         allowed = MARKS.get(self.decimal, ".,")
         fitting = {
             name: [m for m in ("." if column.stored else allowed) if _all_numbers(column, m)]
@@ -85,10 +88,10 @@ class RawFile:
         if name in self.marks:
             pairs = zip(column.digits(self.marks[name]), column.bare, strict=True)
             digits = [text or (bare if bare in INFINITE else np.nan) for text, bare in pairs]
-            numbers = pd.to_numeric(pd.Series(digits, dtype=object))
-            # Whole numbers past 64 bits stay text.
-            if numbers.dtype != object:
-                return _by_row(numbers, column)
+            # Text remains where pandas reads no number, or a whole one past 64 bits.
+            with suppress(ValueError):
+                if (numbers := pd.to_numeric(pd.Series(digits, dtype=object))).dtype != object:
+                    return _by_row(numbers, column)
         texts = self._texts(column)
         return _by_row(texts if name[0] in self.prose else _booleans(texts), column)
 
@@ -117,6 +120,8 @@ class RawFile:
         column = self.columns[name]
         if typed.dtype == np.int64:
             return typed.to_numpy().view(np.uint64)
+        if typed.dtype.kind == "f" and self.sheet.parquet is not None:
+            return number_hashes(typed.to_numpy(float, na_value=np.nan))
         if typed.dtype == np.float64 and name in self.marks:
             # From the text, because the last bit of a parsed number may change with pandas.
             numbers = number_hashes(column.values(self.marks[name]))[column.codes]
@@ -138,6 +143,11 @@ def read_frame(
         having = [(k, file) for k, file in enumerate(files) if name in file.columns]
         parts = [file.typed(name) for _, file in having]
         if len({_kind(part) for part in parts if part.notna().any()}) > 1:
+            if any(file.sheet.parquet is not None for _, file in having):
+                raise InputError(
+                    f"The column {files[0].columns[name].name!r} is of different types in "
+                    f"{listing(file.sheet.name for _, file in having)}. Save it as one type."
+                )
             parts = [file.as_text(name) for _, file in having]
         spellings.append(np.zeros(starts[-1], np.uint64))
         for (k, file), part in zip(having, parts, strict=True):

@@ -1,4 +1,4 @@
-"""Read the ids or people of a request from a text or CSV file, as people save them."""
+"""Read the ids or people of a request from a list or a table, as people save them."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -8,13 +8,24 @@ import numpy as np
 
 from ...core.errors import InputError, listing
 from ..records import Records
+from . import workbooks
 from .layout import id_as_typed
-from .sheets import SEPARATORS, column_key, read_sheet, split_line, tidy
+from .sheets import (
+    PARQUET,
+    SEPARATORS,
+    column_key,
+    encoding_of,
+    read_sheet,
+    split_line,
+    tidy,
+    unpacked,
+)
 from .spellings import other_spellings
 
 OTHER_WAY = {"ids": "groups", "groups": "ids"}
 # Any export may have a column of this name, and mean something of its own by it.
 GENERIC = {"id", "ids", "group", "groups", "person", "key", "number", "no", "index", "#"}
+ONE_NUMBER = re.compile(r"\d{1,3}(,\d{3})+|\d+,0+")
 
 
 def names_in(
@@ -37,10 +48,12 @@ def names_in(
     if unmatched := [name for name in names if name not in known]:
         near = [other for name in unmatched for other in alike.get(name, ())]
         like = near or list(dict.fromkeys(values[:100].tolist()))[:2]
+        spaced = any(set(name.split()) <= known for name in unmatched)
         raise InputError(
             f"{len(unmatched)} of the {way} to forget are not in the data: "
             f"{listing(unmatched, 20)}. Correct or remove them. They are matched as text, and "
             f"{'the data has' if near else 'look like'} {listing(like)}."
+            + (" Spaces do not separate names: put one on a line." if spaced else "")
         )
     if way == "ids" and names and not headed and _could_be_people(names, records):
         raise InputError(
@@ -89,13 +102,10 @@ def _read(
     if not path.is_file():
         raise InputError(f"{path} is not a file. Check the path.")
     refuse_other_way(headers[:1])
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
-        return _of_table(path, headers[0], way, column is not None, records), True
-    try:
-        lines = [line for line in map(tidy, path.read_text("utf-8-sig").splitlines()) if line]
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
-    rows = [row for line in lines if (row := _cells(line, known))]
+    chosen = column is not None
+    if path.suffix.lower() in PARQUET:
+        return _of_table(path, headers[0], way, chosen, records), True
+    rows = _rows(path, known)
     for header in (name for name in headers if name not in known):
         at = next(
             (k for k, row in enumerate(rows) if column_key(header) in map(column_key, row)), None
@@ -106,13 +116,44 @@ def _read(
                     f"{path} lists {listing(skipped)} above its header. Move them down."
                 )
             if len(rows[at]) > 1:
-                return _of_table(path, header, way, column is not None, records), True
+                if any(column_key(header) in map(column_key, row) for row in rows[at + 1 :]):
+                    raise InputError(f"{path} has the header {header!r} twice. Make it one table.")
+                return _of_table(path, header, way, chosen, records), True
             # A bare "id" does not say whose.
             return _one_column(path, rows[at + 1 :], header), header == headers[0]
     refuse_other_way(cell for row in rows[:50] for cell in row if cell not in known)
-    if len(lines) == 1 and re.fullmatch(r"\d{1,3}(,\d{3})+", lines[0]):
-        raise InputError(f"{path}: {lines[0]} could be one number or several. Put one on a line.")
+    words = rows[0][0].split() if rows and len(rows[0]) == 1 and rows[0][0] not in known else []
+    if column_key(headers[0]) in map(column_key, words):
+        # Split on a guess, `Ann Lee` could name Ann.
+        if not chosen:
+            raise InputError(
+                f"{path} starts with {rows[0][0]!r}. If spaces separate its columns, add "
+                f"--forget.column {headers[0]}. Otherwise make that line just {headers[0]!r}."
+            )
+        return _of_table(path, headers[0], way, chosen, records), True
     return _one_column(path, rows, headers[0]), False
+
+
+def _rows(path: Path, known: Collection[str]) -> list[list[str]]:
+    """The filled cells of each row that has any."""
+    if path.suffix.lower() in workbooks.SUFFIXES:
+        sheets = workbooks.worksheets(path, refuse_hidden=True)
+        if len(sheets) > 1:
+            raise InputError(
+                f"{path} has the sheets {listing(sheet.title for sheet in sheets)}. Save the "
+                "request in a file of its own."
+            )
+        return [list(filter(None, map(tidy, row))) for s in sheets for _, row in s.rows]
+    content = unpacked(path)
+    try:
+        if "\0" in (text := content.decode(encoding_of(content))):
+            raise UnicodeError
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    lines = [line for line in map(tidy, text.splitlines()) if line]
+    if len(lines) == 1 and lines[0] not in known and ONE_NUMBER.fullmatch(lines[0]):
+        raise InputError(f"{path}: {lines[0]} could be one number or several. Put one on a line.")
+    return [row for line in lines if (row := _cells(line, known))]
 
 
 def _of_table(path: Path, header: str, way: str, chosen: bool, records: Records) -> list[str]:

@@ -22,8 +22,6 @@ from .workbooks import Row
 
 SEPARATORS = ",;\t|"
 PARQUET = (".parquet", ".pq")
-# These vouch for themselves. A guess among the others misreads short files: José as cp1006.
-UNICODE = ("utf_8", "utf_16")
 MAX_COLUMNS = 20_000
 MAX_LINE = 2**23
 # The header is looked for in this many lines.
@@ -48,7 +46,7 @@ class Sheet:
         header: Each column's name as the file spells it. A row index has none.
         lines: The line of the file that each row starts on.
         separator: Empty for Parquet and workbooks.
-        numeric: The positions of columns that store numbers, which have no decimal mark to settle.
+        numeric: The positions of a workbook's columns of numbers, whose decimal mark is known.
         parquet: The table as it was stored.
     """
 
@@ -148,11 +146,12 @@ def unpacked(path: Path) -> bytes:
         raise InputError(f"{path} is damaged or unreadable ({error}). Copy it again.") from error
 
 
-def encoding_of(content: bytes, among: Sequence[str] = UNICODE) -> str:
-    """Raises `UnicodeError` if the content is in none of them."""
+def encoding_of(content: bytes) -> str:
+    """UTF-8, or UTF-16 with its byte-order mark. Anything else raises `UnicodeError`."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(content, cp_isolation=list(among), threshold=math.inf).best()
+    # Given more to choose from, even just cp1252, it misreads short files.
+    match = from_bytes(content, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
     if match is None:
         raise UnicodeError
     return match.encoding.replace("utf_8", "utf-8-sig")
@@ -304,8 +303,8 @@ def _sheet(name: str, rows: Iterator[Row], names: Sequence[str], separator: str)
 
 
 def _stands_out(sheet: Sheet) -> bool:
-    """Whether the first row holds no number, and nothing that another row has."""
-    return all(
+    """Whether the first row holds no number, and nothing that any of many others has."""
+    return len(sheet) > 10 and all(
         (codes == codes[0]).sum() == 1 and not NUMBER.fullmatch(texts[codes[0]].strip())
         for texts, codes in map(sheet.spelled, range(len(sheet.header)))
     )
@@ -339,7 +338,5 @@ def _read_parquet(path: Path, needed: Sequence[str], raw: bool) -> Sheet:
         raise InputError(f"{path} is not a whole Parquet file: {error}") from error
     header = [re.sub(r"^__index_level_\d+__$", "", name).strip() for name in table.column_names]
     _require(str(path), header, needed)
-    fractions = pa.types.is_floating, pa.types.is_decimal
-    numeric = {at for at, kind in enumerate(table.schema.types) if any(f(kind) for f in fractions)}
     lines = np.arange(1, len(table) + 1)
-    return Sheet(str(path), header, table.columns, lines, numeric=numeric, parquet=table)
+    return Sheet(str(path), header, table.columns, lines, parquet=table)
