@@ -1,15 +1,19 @@
 """Read other people's checkpoints without running any code from them."""
 
 import re
+import zipfile
+from collections import defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from ..core.errors import InputError, listing
-from .files import read_tensors
+from .files import Inert, read_json, read_with_stand_ins
 from .hashing import weights_digest
 
 State = dict[str, torch.Tensor]
@@ -18,6 +22,28 @@ USUAL_PREFIX = re.compile(r"((module|model)\.)*")
 HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
 # The key of the tensors at the top of a checkpoint.
 TOP = "top"
+# Where a Hugging Face model keeps its weights, in order of preference.
+HUB_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+# Torch's old and new names for the two parts of a normalised weight.
+WEIGHT_NORM = {
+    "weight_g": "parametrizations.weight.original0",
+    "weight_v": "parametrizations.weight.original1",
+}
+# Words in the names of tensors that training saves beside a network: a loss's, and metrics'.
+BOOKKEEPING = re.compile(
+    r"(^|[._])(loss(es)?|criterion|(class|pos)_weights?|metrics?|acc|accuracy|f1|auc|auroc"
+    r"|confmat|mean_value|max_value|min_value|total_ops|total_params)($|[._])",
+    re.IGNORECASE,
+)
+SAVE_WEIGHTS = (
+    "Load it yourself if you trust it, and save the weights alone with "
+    "torch.save(model.state_dict(), path)."
+)
 
 
 def file_and_key(source: Path) -> tuple[Path, str | None]:
@@ -36,6 +62,7 @@ def read_state(source: Path) -> State:
         state = _below(f"{key}.", _flat(found))
     else:
         if key is None:
+            _refuse_pickled_models(found, path)
             found = next((found[k] for k in CONTAINERS if isinstance(found.get(k), Mapping)), found)
         state = {str(name): value for name, value in found.items() if torch.is_tensor(value)}
     if not state:
@@ -47,25 +74,29 @@ def read_state(source: Path) -> State:
 def weights_for(network: nn.Module, source: Path) -> State:
     """The weights in `source` under the network's names. Of several sets, the user must choose."""
     path, key = file_and_key(source)
-    sets = weight_sets(network, path)
-    if key is None and len(sets) == 1:
-        (key,) = sets
-    elif key is None:
+    found, wanted = read_checkpoint(path), network.state_dict()
+    sets = _weight_sets(network, found)
+    if key is None:
+        _refuse_pickled_models(found, path, sets)
         refuse_several(sets, path)
-    if key in sets:
-        return sets[key]
-    if key is not None and sets:
+        key = next(iter(sets), None)
+    if key is not None and sets and key not in sets:
         raise InputError(f"{path} has no weights under {key!r}, only under {listing(sets)}.")
-    return without_prefix(read_state(source), network.state_dict())
+    state = sets[key] if key in sets else without_prefix(read_state(source), wanted)
+    return {k: v for k, v in state.items() if k in wanted or not _is_bookkeeping(k, state)}
 
 
 def weight_sets(network: nn.Module, path: Path) -> dict[str, State]:
     """The different sets of weights in a file that fit the network, such as raw and averaged."""
-    found, wanted = read_checkpoint(path), network.state_dict()
-    flat = _flat(found)
+    return _weight_sets(network, read_checkpoint(path))
+
+
+def _weight_sets(network: nn.Module, found: Mapping[Any, Any]) -> dict[str, State]:
+    flat, wanted = _flat(found), network.state_dict()
     names = [name for name, _ in network.named_parameters()]
+    known = {*names, *(_respelled(name) for name in names)}
     sets = {
-        p: _below(p, flat) for p in _best_prefixes(flat, names) if _below(p, flat).keys() & names
+        p: _below(p, flat) for p in _best_prefixes(flat, known) if _below(p, flat).keys() & known
     }
     if "" in sets:
         # What else is at the top belongs to the network only if it is no nested part.
@@ -77,8 +108,9 @@ def weight_sets(network: nn.Module, path: Path) -> dict[str, State]:
     # Some averagers keep a plain list of the parameters.
     for prefix in (name.removesuffix("0") for name in flat if name.endswith(".0")):
         listed = list(_below(prefix, flat).values())
-        if [value.shape for value in listed] == [wanted[name].shape for name in names]:
+        if len(listed) == len(names) and all(map(_fits, listed, map(wanted.__getitem__, names))):
             sets[prefix] = dict(zip(names, listed, strict=True))
+    sets = {prefix: _completed(state, wanted) for prefix, state in sets.items()}
     fullest = max(sets.values(), key=len, default={})
     distinct: dict[str, tuple[str, State]] = {}
     for prefix, state in sets.items():
@@ -97,8 +129,47 @@ def refuse_several(sets: Collection[str], path: Path) -> None:
         )
 
 
+def _refuse_pickled_models(
+    found: Mapping[Any, Any], path: Path, sets: Collection[str] = ()
+) -> None:
+    """A model that was pickled whole may be the one in use, whatever else the file holds."""
+    if models := [k for k, part in found.items() if isinstance(part, Inert) and part.is_model]:
+        other = "".join(f" Or take the weights under {key!r}, as {path}:{key}" for key in sets)
+        raise InputError(
+            f"{path} holds a pickled model under {listing(models)}, which could run code and is "
+            f"never loaded. {SAVE_WEIGHTS}{other}"
+        )
+
+
 def read_checkpoint(path: Path) -> Mapping[Any, Any]:
-    if path.suffix.lower() == ".safetensors" and path.is_file():
+    """What a file, an index of shards or a model's folder holds. Pickled objects are `Inert`."""
+    if path.is_dir():
+        files = [*(path / name for name in HUB_FILES), *path.glob("*.index.json")]
+        file = next((file for file in files if file.is_file()), None)
+        if file is None:
+            raise InputError(f"{path} is a folder without {listing(HUB_FILES)}. Name the file.")
+        path = file
+    if _format(path) != "index":
+        return _read_file(path)
+    folder = _folder_of_shards(path)
+    return {k: v for name in _shards(path) for k, v in _read_file(folder / name).items()}
+
+
+def _format(path: Path) -> str:
+    """Told by content, because the Hugging Face cache links to files that have no suffix."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Check the path.")
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is only a Git LFS pointer. Fetch the weights: git lfs pull.")
+    if start[7:9] == b"\0{":
+        return "safetensors"
+    return "index" if start.startswith(b"{") else "torch"
+
+
+def _read_file(path: Path) -> Mapping[Any, Any]:
+    if _format(path) == "safetensors":
         from safetensors import SafetensorError
         from safetensors.torch import load_file
 
@@ -106,10 +177,51 @@ def read_checkpoint(path: Path) -> Mapping[Any, Any]:
             return load_file(path)
         except SafetensorError as error:
             raise InputError(f"{path} is not a whole safetensors file: {error}.") from error
-    found = read_tensors(path)
-    if not (isinstance(found, Mapping) and _flat(found)):
-        raise InputError(f"{path} holds no state dict. Save torch.save(model.state_dict(), path).")
-    return found
+    try:
+        found = read_with_stand_ins(path)
+    except Exception as error:
+        # Unpickling a damaged file can raise nearly anything.
+        raise InputError(f"{path} {_why_unreadable(path, error)}. {SAVE_WEIGHTS}") from error
+    if isinstance(found, Inert):
+        raise InputError(
+            f"{path} is a pickled {'model' if found.is_model else 'object'}, which could run code "
+            f"and is never loaded. {SAVE_WEIGHTS}"
+        )
+    if isinstance(found, Mapping):
+        if _flat(found):
+            return found
+        _refuse_pickled_models(found, path)
+    raise InputError(f"{path} holds no state dict. Save torch.save(model.state_dict(), path).")
+
+
+def _why_unreadable(path: Path, error: Exception) -> str:
+    if "torchscript" in str(error).lower():
+        return "is a TorchScript program, which is never run"
+    if "GLOBAL" in str(error):
+        return "holds pickled Python objects, which could run code and are never loaded"
+    if zipfile.is_zipfile(path) and "Unsupported operand" in str(error):
+        return "was saved with a pickle_protocol that torch cannot read safely"
+    return "is damaged, or was written by neither torch.save nor safetensors"
+
+
+def _shards(index: Path) -> list[str]:
+    try:
+        names = sorted(set(read_json(index)["weight_map"].values()))
+        beside = all(Path(name).name == name for name in names)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{index} is no index of shards. Name the file of weights.") from error
+    if not (names and beside):
+        raise InputError(f"{index} must list shards that lie in its own folder.")
+    return names
+
+
+def _folder_of_shards(index: Path) -> Path:
+    """In the Hugging Face cache, shards have their names only beside the link to their index."""
+    links = index.parent.parent.glob("snapshots/**/*.index.json")
+    folders = [link.parent for link in links if link.resolve() == index]
+    if len(folders) > 1:
+        raise InputError(f"Several revisions share {index}. Name one of {listing(folders)}.")
+    return folders[0] if folders else index.parent
 
 
 def _flat(found: Any, prefix: str = "") -> State:
@@ -136,22 +248,38 @@ def locate_pretrained(name: str) -> str:
     return name if on_hub else str(path.resolve())
 
 
-def read_pretrained(source: str) -> State:
-    if Path(source).is_absolute():
-        return read_state(Path(source))
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def locate_weights(name: Path | str) -> Path:
+    """The absolute path of a file or folder, or of the download of a model on the Hub."""
+    source = locate_pretrained(str(name))
+    return Path(source) if Path(source).is_absolute() else _download(source)
 
-    file = "model.safetensors"
+
+def read_pretrained(source: str) -> State:
+    return read_state(Path(source) if Path(source).is_absolute() else _download(source))
+
+
+def _download(model: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
+
+    def fetch(file: str) -> Path:
+        cached = try_to_load_from_cache(model, file)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(model, file))
+
+    problem = (
+        f"{model} is no file here, and its weights could not be fetched from the Hugging Face Hub"
+    )
+    remedy = "Check the name, or download them and give their path."
     try:
-        cached = try_to_load_from_cache(source, file)
-        return read_state(
-            Path(cached if isinstance(cached, str) else hf_hub_download(source, file))
-        )
+        for file in HUB_FILES:
+            with suppress(EntryNotFoundError):
+                path = fetch(file)
+                for shard in _shards(path) if _format(path) == "index" else ():
+                    fetch(shard)
+                return path
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"Could not fetch {file} of {source} from the Hugging Face Hub "
-            f"({type(error).__name__}). Download it and give its path as --pretrained."
-        ) from error
+        raise InputError(f"{problem} ({type(error).__name__}). {remedy}") from error
+    raise InputError(f"{problem}: it is out of reach, or has no {listing(HUB_FILES)}. {remedy}")
 
 
 def without_prefix(state: State, wanted: Mapping[str, torch.Tensor]) -> State:
@@ -169,7 +297,50 @@ def fitting_part(state: State, wanted: Mapping[str, torch.Tensor]) -> State:
     """What of `state` fits the network, or one part of it such as `backbone.`, under its names."""
     state = without_prefix(state, wanted)
     placed = {prefix + k: v for prefix in _best_prefixes(wanted, state) for k, v in state.items()}
-    return {k: v for k, v in placed.items() if k in wanted and v.shape == wanted[k].shape}
+    placed = _completed(placed, wanted)
+    return {k: v for k, v in placed.items() if k in wanted and _fits(v, wanted[k])}
+
+
+def _fits(value: torch.Tensor, place: torch.Tensor) -> bool:
+    # A lazy layer takes its shape from what it loads.
+    return is_lazy(place) or value.shape == place.shape
+
+
+def _completed(state: State, wanted: Mapping[str, torch.Tensor]) -> State:
+    """`state` with the network's names for normalised weights, and with every tied weight."""
+    renamed = {_respelled(name): name for name in wanted if name not in state}
+    state = {renamed.get(name, name): value for name, value in state.items()}
+    for names in _tied(wanted):
+        if stored := [name for name in names if name in state]:
+            state |= {name: state[stored[0]] for name in names if name not in stored}
+    return state
+
+
+def _respelled(name: str) -> str:
+    for old, new in WEIGHT_NORM.items():
+        if name.endswith(old):
+            return name.removesuffix(old) + new
+        if name.endswith(new):
+            return name.removesuffix(new) + old
+    return name
+
+
+def _tied(wanted: Mapping[str, torch.Tensor]) -> list[list[str]]:
+    """The names of each tensor that has several. Safetensors stores it under only one."""
+    names = defaultdict(list)
+    for name, value in wanted.items():
+        if not is_lazy(value) and value.data_ptr():
+            names[value.data_ptr(), value.shape, value.stride()].append(name)
+    return [group for group in names.values() if len(group) > 1]
+
+
+def _is_bookkeeping(name: str, state: State) -> bool:
+    """Whether a network may lack this tensor. If it lacks a layer's, the model was misread."""
+    owner = name[: name.rfind(".") + 1]
+    weight = state.get(f"{owner}weight")
+    layer = f"{owner}bias" in state or (weight is not None and weight.ndim > 1)
+    # Counters and indices are not learned.
+    return not layer and (state[name].dtype == torch.long or bool(BOOKKEEPING.search(name)))
 
 
 def _best_prefixes(long: Collection[str], short: Collection[str]) -> list[str]:
@@ -184,7 +355,13 @@ def misfits(state: State, wanted: Mapping[str, torch.Tensor]) -> list[str]:
     shapes = [
         f"{name} is {tuple(state[name].shape)}, not {tuple(value.shape)}"
         for name, value in wanted.items()
-        if name in state and state[name].shape != value.shape
+        if name in state and not _fits(state[name], value)
+    ]
+    untied = [
+        name
+        for first, *others in _tied(wanted)
+        for name in others
+        if {first, name} <= state.keys() and not torch.equal(state[first], state[name])
     ]
     # Old checkpoints lack BatchNorm's step counter, and torch loads them all the same.
     missing = [k for k in wanted if k not in state and not k.endswith("num_batches_tracked")]
@@ -192,6 +369,7 @@ def misfits(state: State, wanted: Mapping[str, torch.Tensor]) -> list[str]:
         "The weights lack": missing,
         "The network has no place for": [name for name in state if name not in wanted],
         "Shapes differ from the network's:": shapes,
+        "These differ from the weights that the network ties them to:": untied,
         "These weights are not finite:": [k for k, v in state.items() if v.isnan().any()],
     }
     remedy = "Check --network and its arguments."
