@@ -22,14 +22,20 @@ def as_numpy(values: Array) -> np.ndarray:
 
 
 def as_matrix(values: Array) -> torch.Tensor:
-    """One row of float64 features per example, on the device that they came on."""
+    """One row of float64 features per example, on their own device if it has float64."""
     matrix = values.detach() if isinstance(values, torch.Tensor) else torch.tensor(as_numpy(values))
     if len(matrix) == 0:
         raise Undefined("there are no rows")
-    matrix = matrix.reshape(len(matrix), -1).double()
+    matrix = (matrix.cpu() if matrix.is_mps else matrix).reshape(len(matrix), -1).double()
     if not matrix.isfinite().all():
         raise Undefined("the features are not finite")
     return matrix
+
+
+def as_matrices(first: Array, second: Array) -> tuple[torch.Tensor, torch.Tensor]:
+    """Both as matrices, on the device of the first."""
+    matrix = as_matrix(first)
+    return matrix, as_matrix(second).to(matrix.device)
 
 
 class Metrics(dict[str, float]):

@@ -7,13 +7,13 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from .arrays import Array, as_matrix, as_numpy
+from .arrays import Array, as_matrices, as_matrix, as_numpy
 from .probes import standardise
 
 
 def head_predictions(gallery: Array, labels: np.ndarray, queries: Array) -> np.ndarray:
     """What a new all-class head, fitted on the gallery, says about each query."""
-    known, asked = standardise(as_matrix(gallery), as_matrix(queries))
+    known, asked = standardise(*as_matrices(gallery, queries))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         head = LogisticRegression(max_iter=200, tol=1e-3).fit(as_numpy(known), labels)
     return head.predict(as_numpy(asked))
@@ -23,7 +23,7 @@ def neighbour_predictions(
     gallery: Array, labels: np.ndarray, queries: Array, k: int = 5, normalise: bool = True
 ) -> np.ndarray:
     """The vote of each query's k nearest gallery rows. A tie goes to the nearest tied class."""
-    known, asked = as_matrix(gallery), as_matrix(queries)
+    known, asked = as_matrices(gallery, queries)
     if normalise:
         known, asked = (torch.nn.functional.normalize(x).float() for x in (known, asked))
     nearest = [

@@ -2,7 +2,7 @@
 
 import torch
 
-from .arrays import Array, Undefined, as_matrix
+from .arrays import Array, Undefined, as_matrices
 
 
 def linear_cka(x: Array, y: Array, *, centred: bool = True, debiased: bool = True) -> float:
@@ -14,7 +14,7 @@ def linear_cka(x: Array, y: Array, *, centred: bool = True, debiased: bool = Tru
     >>> round(linear_cka([-2, -1, 0, 1, 2], [-2, -1, 0, 2, 1]), 6)
     0.922581
     """
-    a, b = as_matrix(x), as_matrix(y)
+    a, b = as_matrices(x, y)
     if len(a) != len(b):
         raise ValueError(f"CKA compares the same rows, but got {len(a)} and {len(b)} of them.")
     if len(a) < 4:
@@ -45,7 +45,7 @@ def separability(forget_features: Array, retain_features: Array) -> float:
     >>> separability([0, 2], [4, 6])
     4.0
     """
-    forget, retain = as_matrix(forget_features), as_matrix(retain_features)
+    forget, retain = as_matrices(forget_features, retain_features)
     if min(len(forget), len(retain)) < 2:
         raise Undefined("separability needs at least 2 rows a side")
     # The trace of a covariance is the sum of the variances, however few the rows.
