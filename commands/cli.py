@@ -15,7 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from .. import configs, networks
 from ..core.errors import InputError
 from ..networks.building import FROM_DATA
-from ..recipes.trainers import DEFAULTS
+from ..recipes.trainers import DEFAULTS, refuse_spare_task
 from .main import VERBS
 
 # Constructor arguments that hold objects, which the workflows supply.
@@ -74,6 +74,7 @@ class Command(LightningCLI):
         given = self.given.get("trainer") or {}
         trainer = {k: v for k, v in self.options["trainer"].items() if k in given}
         self.options["trainer"] = trainer
+        refuse_spare_task(trainer)
         if trainer.get("max_steps", -1) != -1 and (model := self.options.get("model")):
             # The default number of epochs must not cut those steps short.
             asked = self.given.get("model") or {}
@@ -86,7 +87,8 @@ class Command(LightningCLI):
         return self.options[name]
 
     def _plain(self, config: Namespace) -> dict[str, Any]:
-        return yaml.safe_load(self.parser.dump(config, skip_unset=False, skip_validation=True))
+        # By position, since jsonargparse renamed `skip_none` to `skip_unset`.
+        return yaml.safe_load(self.parser.dump(config, "yaml", False, skip_validation=True))
 
 
 def _expand(args: list[str], config_folder: str) -> list[str]:

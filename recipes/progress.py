@@ -29,7 +29,7 @@ class EpochBar(ProgressBar):
         terminal = sys.stderr.isatty()
         self._bar = tqdm(
             desc=self.title,
-            total=trainer.max_epochs,
+            total=getattr(pl_module, "total_epochs", trainer.max_epochs),
             initial=trainer.current_epoch,
             bar_format=FORMAT,
             leave=self.leave,

@@ -23,7 +23,8 @@ class Resumable(Checkpoint):
         trainer.strategy.checkpoint_io = AtomicCheckpoints()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        epochs = getattr(pl_module, "total_epochs", trainer.max_epochs)
+        last = trainer.should_stop or trainer.current_epoch + 1 == epochs
         if trainer.strategy.broadcast(last or time.monotonic() - self._saved >= self.seconds):
             trainer.save_checkpoint(self.path, weights_only=False)
             self._saved = time.monotonic()

@@ -2,6 +2,8 @@
 
 import copy
 import logging
+import os
+import re
 import signal
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,12 +12,17 @@ from typing import Any, get_type_hints
 
 import torch
 from jsonargparse import ArgumentParser
-from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
@@ -76,6 +83,13 @@ def run_trainer(
     own, base = _instantiated(options), learning_objects(inherited or {})
     lists = {k: as_list(base.get(k)) + as_list(own.get(k)) for k in ("callbacks", "plugins")}
     options = defaults | base | own | lists
+    if isinstance(planned.strategy, DDPStrategy) and options.get("strategy") in (
+        None,
+        "auto",
+        "ddp",
+    ):
+        # A network may have a head that the loss never uses, and a method may train only a part.
+        options["strategy"] = "ddp_find_unused_parameters_true"
     resumable = [] if options.get("enable_checkpointing") is False else [Resumable(run.checkpoint)]
     options["callbacks"] = [*callbacks, *as_list(options.get("callbacks")), *resumable]
     if options.get("logger") is not False:
@@ -90,11 +104,34 @@ def exclusive(run: Run, options: dict[str, Any]) -> Iterator[None]:
 
     Lightning would start them only at `fit`, too late to share the training of references.
     """
-    trainer = _planned(options)
-    with run.working() if placement(options)[0] == 0 else nullcontext():
-        if trainer.world_size > 1 and trainer.strategy.launcher is not None:
-            trainer.strategy.launcher.launch(lambda: None, trainer=trainer)
+    rank, ranks = placement(options)
+    with run.working() if rank == 0 else nullcontext():
+        if ranks > 1:
+            _start_ranks(options)
         yield
+
+
+def _start_ranks(options: dict[str, Any]) -> None:
+    """A Trainer starts and connects its ranks whenever it runs, so let one predict nothing."""
+    quiet = {"callbacks": None, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = _planned(options | quiet)
+    with _unprompted():
+        trainer.predict(_Idle(), [0])
+
+
+class _Idle(LightningModule):
+    def predict_step(self, batch: int) -> int:
+        return batch
+
+
+def refuse_spare_task(options: dict[str, Any]) -> None:
+    """SLURM starts a command once per task. On one device, all would write the same run."""
+    task = int(os.environ.get("SLURM_PROCID", 0))
+    if task > 0 and placement(options)[1] == 1:
+        raise InputError(
+            f"SLURM's task {task} has nothing to do: the run uses one device, so task 0 does it "
+            "all. Give srun --ntasks 1, or ask for one of --trainer.devices per task."
+        )
 
 
 def placement(options: dict[str, Any]) -> tuple[int, int]:
@@ -129,12 +166,21 @@ def side_trainer(
 
 def device_for(options: dict[str, Any]) -> torch.device:
     """The device that this process trains on. Bad options are refused here, before any work."""
-    strategy = _planned(options).strategy
-    if (
-        type(strategy) is not SingleDeviceStrategy
-        and getattr(strategy, "_start_method", "") != "popen"
-    ):
+    trainer = _planned(options)
+    strategy, asked = trainer.strategy, trainer.num_nodes * trainer.num_devices
+    if type(strategy) is SingleDeviceStrategy:
+        return strategy.root_device
+    # Forked or spawned ranks exist only during `fit`, so they could not share the other work.
+    forks = strategy.launcher is not None and strategy.launcher.is_interactive_compatible
+    spawns = re.search("spawn|forkserver", str(options.get("strategy")))
+    if forks or spawns or not isinstance(strategy, DDPStrategy):
         raise InputError("Runs work on one device, or with --trainer.strategy ddp.")
+    if trainer.world_size != asked or trainer.local_rank >= trainer.num_devices:
+        raise InputError(
+            f"The job's {trainer.world_size} tasks do not match --trainer.num_nodes "
+            f"{trainer.num_nodes} with --trainer.devices {trainer.num_devices}. Start one task per "
+            "device, the same number on each node."
+        )
     return strategy.root_device
 
 
@@ -143,10 +189,7 @@ def fit(trainer: Trainer, module: Learner, data: DataModule, run: Run | None = N
     checkpoint = run.checkpoint if run and run.checkpoint.exists() else None
     if isinstance(module, Classifier):
         module.work_in_bursts(trainer)
-    with warnings.catch_warnings():
-        # Lightning's advice on loaders, epochs and logging intervals does not apply to these runs.
-        warnings.simplefilter("ignore", PossibleUserWarning)
-        warnings.filterwarnings("ignore", ".*LeafSpec.*|.*returned `None`.*")
+    with _unprompted():
         try:
             trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
         except MisconfigurationException as error:
@@ -156,6 +199,44 @@ def fit(trainer: Trainer, module: Learner, data: DataModule, run: Run | None = N
             raise SystemExit(TERMINATED) from error
     if trainer.received_sigterm:
         raise SystemExit(TERMINATED)
+
+
+@contextmanager
+def _unprompted() -> Iterator[None]:
+    """Lightning does only what it is asked to. Make the Trainer first: this hides SLURM."""
+    # Under SLURM it resumes from any `hpc_ckpt_*.ckpt` that it finds, except in a job of this name.
+    with _variable("SLURM_JOB_NAME", "interactive"), warnings.catch_warnings():
+        # Lightning's advice on loaders, epochs and logging intervals does not apply to these runs.
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        warnings.filterwarnings("ignore", ".*LeafSpec.*|.*returned `None`.*")
+        yield
+
+
+@contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
+
+
+def _with_cluster(plugins: list[Any]) -> list[Any]:
+    """Under SLURM, name the environment, since the one that Lightning would choose does not do."""
+    chosen = any(isinstance(plugin, ClusterEnvironment) for plugin in plugins)
+    if chosen or TorchElasticEnvironment.detect() or not SLURMEnvironment.detect():
+        return plugins
+    if os.environ["SLURM_NTASKS"] == "1":
+        # A lone task starts its own ranks.
+        return [*plugins, LightningEnvironment()]
+    # Lightning refuses --ntasks unless this is set too. `device_for` checks the numbers instead.
+    with _variable("SLURM_NTASKS_PER_NODE", "1"):
+        # Requeueing would save a checkpoint that no run reads. A repeated command resumes anyway.
+        return [*plugins, SLURMEnvironment(auto_requeue=False)]
 
 
 def _planned(options: dict[str, Any]) -> Trainer:
@@ -171,7 +252,8 @@ def _trainer(options: dict[str, Any], bar: EpochBar | None) -> Trainer:
         callbacks.append(bar)
     try:
         with warnings.catch_warnings(action="ignore", category=PossibleUserWarning):
-            return Trainer(**{**options, "callbacks": callbacks})
+            plugins = _with_cluster(as_list(options.get("plugins")))
+            return Trainer(**{**options, "callbacks": callbacks, "plugins": plugins})
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"The --trainer options do not work: {error}") from error
 
