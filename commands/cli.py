@@ -20,6 +20,7 @@ from .main import VERBS
 
 # Constructor arguments that hold objects, which the workflows supply.
 SUPPLIED = {"network", "seed", "fresh", "head"}
+UNDUMPED = "Unable to serialize instance"
 
 
 class Command(LightningCLI):
@@ -88,7 +89,16 @@ class Command(LightningCLI):
 
     def _plain(self, config: Namespace) -> dict[str, Any]:
         # By position, since jsonargparse renamed `skip_none` to `skip_unset`.
-        return yaml.safe_load(self.parser.dump(config, "yaml", False, skip_validation=True))
+        dumped = self.parser.dump(config, "yaml", False, skip_validation=True)
+        return _without_objects(yaml.safe_load(dumped))
+
+
+def _without_objects(value: Any) -> Any:
+    """A default that is an object, such as a callback's device, dumps as an apology. Drop it."""
+    if isinstance(value, dict):
+        kept = (k for k, v in value.items() if not (isinstance(v, str) and v.startswith(UNDUMPED)))
+        return {name: _without_objects(value[name]) for name in kept}
+    return list(map(_without_objects, value)) if isinstance(value, list) else value
 
 
 def _expand(args: list[str], config_folder: str) -> list[str]:

@@ -3,6 +3,7 @@
 import errno
 import importlib
 import io
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,6 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return importlib.import_module(f".{verb}", __package__).run(args)
     except InputError as error:
         return _fail(error, 2)
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGTERM:
+            print("vestige: terminated. Repeat the command to resume.", file=sys.stderr)
+        raise
     except RunError as error:
         return _fail(error, 1)
     except (PermissionError, NotADirectoryError, FileExistsError, IsADirectoryError) as error:

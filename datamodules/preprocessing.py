@@ -39,8 +39,8 @@ class Preprocessing:
     def encoder(self, records: Records) -> Encoder:
         raise NotImplementedError
 
-    def padded(self, count: int) -> Self:
-        """With this many unused inputs at the end."""
+    def as_wide_as(self, other: Self) -> Self:
+        """With unnamed inputs added, in places that do not depend on what the other has more."""
         raise NotImplementedError
 
     def in_place_of(self, other: Self) -> Self:
@@ -54,10 +54,6 @@ class Preprocessing:
     @property
     def width(self) -> int:
         return len(self.slots)
-
-    def as_wide_as(self, other: Self) -> Self:
-        spare = other.width - self.width
-        return self.in_place_of(other) if spare < 0 else self.padded(spare) if spare else self
 
     def is_part_of(self, other: Self) -> bool:
         """Whether every name and number here is in the other too, wherever it stands."""

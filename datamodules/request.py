@@ -29,8 +29,8 @@ class Request:
         official: The forget set that the dataset's authors fixed. Only MuFac has one.
         seed: Decides which rows a fraction takes.
         column: The column of that file to read, if it is not named as in the data.
-        exact_spelling: Names in the data that differ from the request's only in case, spaces or
-            a number's form are someone else's. By default they stop the run.
+        exact_spelling: Names in the data that differ from the request's only in case, spaces,
+            accents or a number's form are someone else's. By default they stop the run.
         named: The ids or people that the request came to. A manifest keeps them.
     """
 

@@ -32,16 +32,24 @@ class TablePreprocessing(Preprocessing):
     def slots(self) -> list[Slot | None]:
         return [slot for entry in self.fitted["inputs"] for slot in _slots(entry)]
 
-    def padded(self, count: int) -> Self:
-        inputs = [*self.fitted["inputs"], {"kind": "unused", "slots": count}]
-        return type(self)(self.fitted | {"inputs": inputs})
+    def as_wide_as(self, other: Self) -> Self:
+        """Each column keeps its place. Inside it, no gap shows where a category was."""
+        own = {entry["column"]: entry.get("categories", []) for entry in self.fitted["inputs"]}
+
+        def closed(entry: Entry) -> Entry:
+            if entry["kind"] != "category":
+                return entry
+            slots = set(entry["categories"])
+            names = [name for name in own[entry["column"]] if name in slots]
+            return entry | {"categories": names + [None] * (len(entry["categories"]) - len(names))}
+
+        inputs = self.in_place_of(other).fitted["inputs"]
+        return type(self)(self.fitted | {"inputs": list(map(closed, inputs))})
 
     def in_place_of(self, other: Self) -> Self:
-        own = {entry.get("column"): entry for entry in self.fitted["inputs"]}
+        own = {entry["column"]: entry for entry in self.fitted["inputs"]}
 
         def replaced(entry: Entry) -> Entry:
-            if entry["kind"] == "unused":
-                return entry
             mine = own[entry["column"]]
             if entry["kind"] != "category":
                 return _empty(entry["column"]) if mine["kind"] == "category" else mine
@@ -58,17 +66,16 @@ class TablePreprocessing(Preprocessing):
         numbers, categories, start = [], [], 0
         for entry in self.fitted["inputs"]:
             slots = _slots(entry)
-            if entry["kind"] != "unused":
-                if entry["column"] not in columns:
-                    raise InputError(f"The model needs the column {entry['column']!r}.")
-                at, column = columns[entry["column"]]
-                if entry["kind"] == "category":
-                    places = {slot.key: start + k for k, slot in enumerate(slots) if slot}
-                    found = [places.get(_key(entry, text), -1) for text in column["texts"]]
-                    # The last place is for blanks.
-                    categories.append((at, np.array([*found, -1])))
-                elif column["kind"] != "category":
-                    numbers.append((at, start, entry["fill"], entry["subtract"], entry["divide"]))
+            if entry["column"] not in columns:
+                raise InputError(f"The model needs the column {entry['column']!r}.")
+            at, column = columns[entry["column"]]
+            if entry["kind"] == "category":
+                places = {slot.key: start + k for k, slot in enumerate(slots) if slot}
+                found = [places.get(_key(entry, text), -1) for text in column["texts"]]
+                # The last place is for blanks.
+                categories.append((at, np.array([*found, -1])))
+            elif column["kind"] != "category":
+                numbers.append((at, start, entry["fill"], entry["subtract"], entry["divide"]))
             start += len(slots)
         table = np.array(numbers).reshape(-1, 5).T
         (sources, targets), (fill, subtract, divide) = table[:2].astype(int), table[2:]
@@ -112,8 +119,8 @@ def _key(entry: Entry, name: str) -> tuple[str, str]:
 
 
 def _slots(entry: Entry) -> list[Slot | None]:
-    if entry["kind"] in ("unused", "empty"):
-        return [None] * entry.get("slots", 1)
+    if entry["kind"] == "empty":
+        return [None]
     column = entry["column"]
     if entry["kind"] == "category":
         return [Slot(_key(entry, c), f"{column}={c}") if c else None for c in entry["categories"]]

@@ -29,7 +29,9 @@ class Tfidf(Preprocessing):
         pairs = zip(self.fitted["vocabulary"], self.fitted["idf"], strict=True)
         return [Slot(word, word, other=idf) if word else None for word, idf in pairs]
 
-    def padded(self, count: int) -> Self:
+    def as_wide_as(self, other: Self) -> Self:
+        if (count := other.width - self.width) < 0:
+            return self.in_place_of(other)
         words, idf = self.fitted["vocabulary"], self.fitted["idf"]
         return type(self)({"vocabulary": words + [None] * count, "idf": idf + [0.0] * count})
 

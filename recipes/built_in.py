@@ -132,8 +132,8 @@ class BuiltInTraining(Training):
                 data.inputs(data.rows.retain[:2])
             except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
                 raise InputError(
-                    f"{file} is not a preprocessing file for this data ({error!r}). Give it the form "
-                    "of the original run's, or move it away from the weights."
+                    f"{file} is not a preprocessing file for this data ({error!r}). Give it the "
+                    "form of the original run's, or move it away from the weights."
                 ) from error
         network = self.new_network(data, 0)
         state = weights_for(network, path)

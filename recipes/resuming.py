@@ -38,7 +38,9 @@ def keep_only_delivered(run: Run) -> None:
             optimizer["state"] = {}
         kept = checkpoint["vestige"]["kept"]
         checkpoint["vestige"]["kept"] = {k: kept[k] for k in ("seconds", "epochs", "diverged")}
-        state = {f"network.{name}": value for name, value in run.weights().items()}
+        # A recipe's model has no file of Vestige's, and so no weights to put here.
+        weights = run.weights() if "weights.pt" in run.manifest.files else {}
+        state = {f"network.{name}": value for name, value in weights.items()}
         write_tensors(run.checkpoint, checkpoint | {"state_dict": state, "callbacks": {}})
 
 

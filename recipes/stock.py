@@ -7,7 +7,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
 from .options import as_list
-from .trainers import TERMINATED
+from .trainers import TERMINATED, unprompted
 
 
 def alone(options: dict[str, Any]) -> Trainer:
@@ -24,7 +24,7 @@ def alone(options: dict[str, Any]) -> Trainer:
 
 def fit_plainly(trainer: Trainer, module: LightningModule, data: Any) -> None:
     """`data` is a loader or a datamodule."""
-    with warnings.catch_warnings(action="ignore"):
+    with unprompted(), warnings.catch_warnings(action="ignore"):
         trainer.fit(module, data)
     if trainer.received_sigterm:
         raise SystemExit(TERMINATED)

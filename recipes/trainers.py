@@ -115,7 +115,7 @@ def _start_ranks(options: dict[str, Any]) -> None:
     """A Trainer starts and connects its ranks whenever it runs, so let one predict nothing."""
     quiet = {"callbacks": None, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = _planned(options | quiet)
-    with _unprompted():
+    with unprompted():
         trainer.predict(_Idle(), [0])
 
 
@@ -189,7 +189,7 @@ def fit(trainer: Trainer, module: Learner, data: DataModule, run: Run | None = N
     checkpoint = run.checkpoint if run and run.checkpoint.exists() else None
     if isinstance(module, Classifier):
         module.work_in_bursts(trainer)
-    with _unprompted():
+    with unprompted():
         try:
             trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
         except MisconfigurationException as error:
@@ -202,7 +202,7 @@ def fit(trainer: Trainer, module: Learner, data: DataModule, run: Run | None = N
 
 
 @contextmanager
-def _unprompted() -> Iterator[None]:
+def unprompted() -> Iterator[None]:
     """Lightning does only what it is asked to. Make the Trainer first: this hides SLURM."""
     # Under SLURM it resumes from any `hpc_ckpt_*.ckpt` that it finds, except in a job of this name.
     with _variable("SLURM_JOB_NAME", "interactive"), warnings.catch_warnings():

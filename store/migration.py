@@ -3,8 +3,15 @@
 from typing import Any
 
 RETRAIN = "vestige.lightning_modules.Retrain"
-# The data options under which format 1 split rows and read images.
-DATA_OPTIONS = {"stratify": True, "upright": False, "bits": 16, "any_suffix": False}
+# The data options under which format 1 split rows, and read images and arrays.
+DATA_OPTIONS = {
+    "stratify": True,
+    "upright": False,
+    "bits": 16,
+    "any_suffix": False,
+    "empty_classes": True,
+    "read_val": False,
+}
 
 
 def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:

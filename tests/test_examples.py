@@ -61,7 +61,7 @@ def test_churn(project, tmp_path):
     churn, held_out = importlib.import_module("churn"), pd.read_csv("held_out.csv")
     kept = pd.read_csv("train.csv")[180:]
     for name in ("clean/model.pt", "quick/model.pt", "report/retrained.pt"):
-        network, preprocessor = churn.load(name)
+        preprocessor = churn.load(name)[1]
         own = preprocessor.named_transformers_["num"][-1].mean_
         assert own == pytest.approx(
             churn.fit_preprocessor(kept).named_transformers_["num"][-1].mean_

@@ -126,7 +126,8 @@ def test_a_network_of_fixed_width_keeps_its_slots_unnamed(tmp_path):
         delivered.append((state(method.network), preprocessing_of(method.network)))
     assert same(delivered[0][0], delivered[1][0])
     assert delivered[0][1] == delivered[1][1]
-    assert delivered[0][1]["inputs"][-1] == {"kind": "unused", "slots": 1}
+    (city,) = [entry for entry in delivered[0][1]["inputs"] if entry["column"] == "city"]
+    assert city["categories"][-1] is None
 
 
 @pytest.mark.parametrize("name", METHODS)

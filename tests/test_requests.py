@@ -70,6 +70,8 @@ def people(*names):
         ("123000000000", "1.23E+11"),
         ("Ann Lee", "Ann\u00a0 Lee\u200b"),
         ("17", "'17"),
+        ("Jose O'Neil", "José O’Neil"),
+        ("ann@example.com", "ann@example.com;"),
     ],
 )
 def test_another_spelling_of_a_person_stops_the_run(asked, other):

@@ -18,9 +18,10 @@ def findings(value, retrains=RETRAINS, noise=1e-4):
 
 
 def verdict(value, original=0.9, accuracy=0.8, references=5, **options):
-    standard = PassCriteria.of([TEST], {"original": findings(original, **options)}, references, 0.8)
-    name, reasons = decide(findings(value, **options), accuracy, standard)
-    return name, " ".join(reasons)
+    controls = {"original": findings(original, **options)}
+    criteria = PassCriteria.of([TEST], controls, references, {"accuracy": (0.8, 0.02)})
+    judged = decide(findings(value, **options), {"accuracy/test": accuracy}, criteria)
+    return judged.verdict, " ".join(judged.reasons)
 
 
 def test_known_values():

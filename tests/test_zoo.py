@@ -25,6 +25,7 @@ REFUSED = {
     "TwoInputs": PERTURBING,
     "NamedInputs": PERTURBING,
     "Embedded": PERTURBING,
+    "Parametrised": {"SVDProjection"},
 }
 
 

@@ -80,8 +80,8 @@ class NamedInputs(TwoInputs):
 
 class DictOutput(Plain):
     def forward(self, x):
-        h = self.features(x)
-        return {"embedding": h, "scores": self.head(h), "label": self.head(h).argmax(1)}
+        scores = self.head(h := self.features(x))
+        return {"embedding": h, "scores": scores, "label": scores.argmax(1)}
 
 
 class TupleOutput(Plain):
@@ -113,19 +113,19 @@ class Embedded(Plain):
 
 class Recurrent(Plain):
     def alter(self):
-        self.first = nn.LSTM(3, 16, batch_first=True)
+        self.first = nn.LSTM(6, 16, batch_first=True)
 
     def features(self, x):
-        return self.second(self.first(x.view(-1, 4, 3))[0].mean(1)).relu()
+        return self.second(self.first(x.view(-1, 2, 6))[0][:, -1]).relu()
 
 
 class Attention(Plain):
     def alter(self):
-        self.first = nn.Linear(3, 16)
+        self.first = nn.Linear(12, 48)
         self.second = nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
 
     def features(self, x):
-        return self.second(self.first(x.view(-1, 4, 3))).mean(1)
+        return self.second(self.first(x).view(-1, 3, 16)).mean(1)
 
 
 class Lazy(Plain):

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 NUMBER = re.compile(r"[+-]?\d{1,25}([.,]\d{0,25})?(e[+-]?\d\d?)?")
-# Spaces, the invisible marks that text picks up when it is copied, and a spreadsheet's quotes.
-NOISE = re.compile(r"[\s\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff'\"]")
+# Spaces, the invisible marks that text picks up when it is copied, quotes, and accents.
+NOISE = re.compile(
+    r"[\s\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff'\"`\u2018-\u201f\u0300-\u036f]"
+)
 
 
 def fold(text: str) -> str:
@@ -26,8 +28,8 @@ def category_names(counts: Mapping[str, int], exact: bool) -> list[str]:
 
 
 def plain_spelling(name: str, keep_zeros: bool) -> object:
-    """Equal for `Ann` and `ANN `, for `17` and `17.0`, and unless `keep_zeros` for `017` too."""
-    text = NOISE.sub("", unicodedata.normalize("NFKC", name).casefold())
+    """Equal for `Zoë` and `ZOE, `, for `17` and `17.0`, and unless `keep_zeros` for `017`."""
+    text = NOISE.sub("", unicodedata.normalize("NFKD", name).casefold()).rstrip(".,;")
     if not NUMBER.fullmatch(text) or (keep_zeros and re.match(r"0\d", text)):
         return text
     return Decimal(text.replace(",", "."))

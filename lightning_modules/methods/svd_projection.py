@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...core.errors import InputError
+from ...datamodules import DataModule
 from ...datamodules.sampling import per_class
 from ...networks.running import call
 from ...networks.taps import INPUT, hooked, plain_weight
@@ -34,18 +36,30 @@ class SVDProjection(OneShotUnlearner):
     def check(self) -> None:
         self.require_positive("alpha_retain", "alpha_forget", "rows")
 
+    def accept(self, data: DataModule) -> None:
+        super().accept(data)
+        if not self.editable_layers():
+            raise InputError(
+                "SVDProjection edits the weights of linear and convolutional layers, and this "
+                "network's are all frozen or parametrised. Choose another method."
+            )
+
+    def editable_layers(self) -> dict[str, nn.Parameter]:
+        return {
+            name: weight
+            for name, layer in self.network.named_modules()
+            if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
+            if (weight := plain_weight(layer)) is not None and weight.requires_grad
+        }
+
     @torch.no_grad()
     def edit(self) -> None:
         retain = self.spaces(self.data.rows.retain, self.alpha_retain)
         forget = self.spaces(self.data.rows.forget, self.alpha_forget)
+        weights = self.editable_layers()
         for name in retain:
-            weight = plain_weight(self.network.get_submodule(name))
-            if weight is not None and weight.requires_grad:
-                weight.copy_(
-                    project(weight.flatten(1).float(), retain[name], forget[name]).view(
-                        weight.shape
-                    )
-                )
+            projected = project(weights[name].flatten(1).float(), retain[name], forget[name])
+            weights[name].copy_(projected.view(weights[name].shape))
 
     def spaces(self, rows: np.ndarray, alpha: float) -> dict[str, Space]:
         records = self.data.records
@@ -61,11 +75,7 @@ class SVDProjection(OneShotUnlearner):
             chosen = torch.randperm(len(columns), generator=self.generator)
             inputs.setdefault(source, []).append(columns[chosen[: MOST_PATCHES // len(loader) + 1]])
 
-        sources = [
-            name + INPUT
-            for name, layer in self.network.named_modules()
-            if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
-        ]
+        sources = [name + INPUT for name in self.editable_layers()]
         with hooked(self.network, sources, keep):
             for batch in loader:
                 call(self.network, batch.x)
