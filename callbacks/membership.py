@@ -7,6 +7,7 @@ from torch import nn
 from ..auditing import EvalSet, Metrics, Outputs
 from ..auditing.membership import attack_metrics
 from ..auditing.metrics import forest_metrics
+from ..datamodules import DataModule
 from ..evaluation.shadows import Shadow, fit_forest, references_as_shadows
 from ..networks.running import moved
 from .monitor import EpochAudit, Monitor
@@ -19,6 +20,7 @@ class MembershipAudit(EpochAudit):
         references: Models retrained without the forget set.
         shadows: Models for the attack to learn from. By default five of the references.
         cache: Keep the attack and the references' outputs in Vestige's cache.
+        data: The rows and the request to audit, if not the Trainer's.
     """
 
     def __init__(
@@ -26,8 +28,9 @@ class MembershipAudit(EpochAudit):
         references: Sequence[nn.Module] = (),
         shadows: Sequence[Shadow] = (),
         cache: bool = False,
+        data: DataModule | None = None,
     ) -> None:
-        super().__init__(references, cache)
+        super().__init__(references, cache, data)
         self.shadows = list(shadows)
 
     def prepare(self, monitor: Monitor) -> None:

@@ -14,8 +14,10 @@ from torch import nn
 from ..auditing import EvalSet, Metrics, Outputs
 from ..auditing.metrics import accuracy_metrics, leave_one_out, mean_metrics
 from ..core.errors import InputError
-from ..datamodules import DataModule
+from ..datamodules import DataModule, FromLightning
+from ..datamodules.datasets.loaders import watches_validation
 from ..datamodules.eval_sets import Part, eval_set_of
+from ..datamodules.readers.lightning_config import Project
 from ..evaluation.observe import observe
 from ..lightning_modules import Learner, Unlearner
 from ..networks import Taps
@@ -33,10 +35,16 @@ class EpochAudit(Callback):
         references: Models retrained without the forget set. Their level is logged beside the
             run's. Giving them to one callback is enough.
         cache: Keep the references' outputs in Vestige's cache for other runs.
+        data: The rows and the request to audit, if not the Trainer's. One callback is enough.
     """
 
-    def __init__(self, references: Sequence[nn.Module] = (), cache: bool = False) -> None:
-        self.references, self.cache = references, cache
+    def __init__(
+        self,
+        references: Sequence[nn.Module] = (),
+        cache: bool = False,
+        data: DataModule | None = None,
+    ) -> None:
+        self.references, self.cache, self.data = references, cache, data
         self.monitor: Monitor
 
     def taps(self, network: nn.Module, data: DataModule) -> Taps | None:
@@ -80,9 +88,8 @@ class Monitor:
 
     def __init__(self, trainer: Trainer, audits: list[EpochAudit], part: Part) -> None:
         self.trainer, self.audits, self.part = trainer, audits, part
-        self.data: DataModule = trainer.datamodule  # type: ignore[attr-defined]
-        if not isinstance(self.data, DataModule):
-            raise InputError("Audit callbacks need a Vestige DataModule: pass it as datamodule=.")
+        given = [audit.data for audit in audits if audit.data is not None]
+        self.data = given[0] if given else self._trainers_data()
         self.eval_set = eval_set_of(self.data, part)
         self.references = next((audit.references for audit in audits if audit.references), [])
         for network in (self.network, *self.references):
@@ -97,7 +104,7 @@ class Monitor:
     @property
     def network(self) -> nn.Module:
         module = self.trainer.lightning_module
-        return module.network if isinstance(module, Learner) else module
+        return module.network if isinstance(module, Learner) else Project.network_of(module)
 
     def outputs_of(self, other: nn.Module) -> Outputs:
         with moved([other], self.trainer.strategy.root_device):
@@ -134,6 +141,15 @@ class Monitor:
                 self._retrain_logger(logger).experiment.flush()
         for audit in self.audits:
             audit.on_reading(self.trainer, epoch, metrics)
+
+    def _trainers_data(self) -> DataModule:
+        own = self.trainer.datamodule  # type: ignore[attr-defined]
+        if own is None:
+            raise InputError("Audit callbacks need a datamodule: the Trainer's, or one as data=.")
+        if isinstance(own, DataModule):
+            return own
+        unseen = not watches_validation(self.trainer)
+        return FromLightning(own, validation_unseen=unseen, network=self.network)
 
     def _measure(self, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
         metrics = accuracy_metrics(self.eval_set, outputs)

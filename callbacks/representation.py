@@ -23,6 +23,7 @@ class RepresentationAudit(EpochAudit):
             default three depths are found.
         diagnostics: Options of the probes and of CKA.
         cache: Keep the references' outputs in Vestige's cache.
+        data: The rows and the request to audit, if not the Trainer's.
     """
 
     def __init__(
@@ -32,8 +33,9 @@ class RepresentationAudit(EpochAudit):
         layers: Sequence[str] | None = None,
         diagnostics: Diagnostics | None = None,
         cache: bool = False,
+        data: DataModule | None = None,
     ) -> None:
-        super().__init__(references, cache)
+        super().__init__(references, cache, data)
         self.original, self.layers = original, layers
         self.diagnostics = diagnostics or Diagnostics()
 

@@ -15,7 +15,7 @@ class Adopt(Command):
         parser.add_argument(
             "--weights",
             type=Path | None,
-            help="A state dict, Lightning checkpoint or safetensors. FILE:KEY names a part.",
+            help="The model's file or folder, or its name on the Hub. FILE:KEY names a part.",
         )
         parser.add_argument(
             "--accuracy",

@@ -10,6 +10,7 @@ from .datasets.covid import COVID19
 from .datasets.digits import Digits
 from .datasets.image_folder import ImageFolder
 from .datasets.lightning import LightningData
+from .datasets.loaders import FromLightning
 from .datasets.mnist import MNIST
 from .datasets.modelnet import ModelNet10
 from .datasets.mufac import MuFac
@@ -30,6 +31,7 @@ __all__ = [
     "BrainTumor",
     "DataModule",
     "Digits",
+    "FromLightning",
     "ImageFolder",
     "InMemory",
     "LightningData",

@@ -30,7 +30,7 @@ class Reference:
     """A model in the cache.
 
     Attributes:
-        seconds: Its share of the training time, and `stacked` whether that was shared.
+        seconds: Its share of the training time, and `stack` the seeds that shared it, if any.
         opened: The data's files that its training opened by itself.
     """
 
@@ -38,7 +38,7 @@ class Reference:
     job: Job
     path: Path
     seconds: float
-    stacked: bool
+    stack: list[int]
     opened: list[str]
 
     @property
@@ -122,13 +122,13 @@ def train_all(
             with ExitStack() as locks:
                 for job in group:
                     locks.enter_context(cache.lock("models", job.key))
-                missing = [j for j in group if not cache.is_whole(cache.locate("models", j.key))]
+                missing = _to_train(group)
                 name = (
                     f"{title} {', '.join(str(jobs.index(j) + 1) for j in missing)} of {len(jobs)}"
                 )
                 with opened_files() as opened:
                     for result in recipe.train(missing, options, name) if missing else ():
-                        _store(recipe, result, among(opened, data.sources()))
+                        _store(recipe, result, among(opened, data.sources()), missing)
     folders = (cache.locate("models", job.key) for job in jobs)
     return [
         Reference(recipe, job, folder, **read_json(folder / "cost.json"))
@@ -136,10 +136,21 @@ def train_all(
     ]
 
 
-def _store(recipe: Training, result: Result, opened: list[Path]) -> None:
+def _to_train(group: list[Job]) -> list[Job]:
+    """Rounding depends on a stack's size, so one that was stored in part is trained again whole."""
+    folders = {job: cache.locate("models", job.key) for job in group}
+    missing = {job.seed for job, folder in folders.items() if not cache.is_whole(folder)}
+    return [
+        job
+        for job, folder in folders.items()
+        if job.seed in missing or missing & set(read_json(folder / "cost.json")["stack"])
+    ]
+
+
+def _store(recipe: Training, result: Result, opened: list[Path], together: list[Job]) -> None:
     def build(folder: Path) -> str:
         recipe.save(result.network, folder)
-        about = {"seconds": result.seconds, "stacked": result.stacked}
+        about = {"seconds": result.seconds, "stack": [j.seed for j in together if result.stacked]}
         write_json(folder / "cost.json", about | {"opened": list(map(str, opened))})
         return result.job.data.records.fingerprint
 

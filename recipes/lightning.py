@@ -25,7 +25,7 @@ from ..core.errors import InputError
 from ..core.settings import Settings
 from ..core.task import Task, part_with_scores
 from ..datamodules import LightningData
-from ..datamodules.datasets.lightning import Source
+from ..datamodules.datasets.loaders import Source
 from ..datamodules.readers.lightning_config import Project
 from ..datamodules.subset import RowSubset
 from ..networks.running import call, device_of, evaluating
@@ -53,6 +53,7 @@ class LightningProject(Settings, Recipe):
     last: bool = False
 
     suffix = ".ckpt"
+    weights_only = True
     assumes = (
         "The project's datamodule still reads the forgotten rows. Whatever it fits on all that it "
         "reads, such as a mean or a vocabulary, holds them until they are gone from its files."

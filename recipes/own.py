@@ -69,6 +69,10 @@ class OwnTraining(Training):
 
     @property
     def shows_start(self) -> bool:
+        return self.code.weights_only and self.has_untrained
+
+    @property
+    def has_untrained(self) -> bool:
         return type(self.code).untrained is not Recipe.untrained
 
     @property
@@ -110,7 +114,7 @@ class OwnTraining(Training):
             yield Result(job, self._wrap(model, data), seconds)
 
     def untrained(self, data: DataModule, seed: int) -> nn.Module | None:
-        if not self.shows_start:
+        if not self.has_untrained:
             return None
         with users_code(self.code, "untrained"), _seeded(seed) as own_seed:
             return self._wrap(self.code.untrained(rows_for(data, data.rows.retain), own_seed), data)

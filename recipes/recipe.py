@@ -16,12 +16,14 @@ class Recipe:
         validation: During `fit`, the rows that were declared for early stopping, or None.
         suffix: Of the file that `save` writes, where no adopted file shows it.
         padded: Whether `expose` pads rows to the longest, so that it should get few at a time.
+        weights_only: Whether `fit` does nothing but train the weights that `untrained` gives.
         assumes: What a retrain cannot be sure of, as a sentence for the report.
     """
 
     validation: Any = None
     suffix: str = ""
     padded: bool = False
+    weights_only: bool = False
     assumes: str | None = None
 
     def fit(self, rows: Any, seed: int) -> Any:

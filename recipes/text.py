@@ -47,7 +47,7 @@ class TextClassifier(Settings, Recipe):
     clip_norm: float | None = 1.0
     max_length: int | None = None
 
-    padded = True
+    padded = weights_only = True
 
     def check(self) -> None:
         self.require_positive("epochs", "batch_size", "lr", "clip_norm", "max_length")

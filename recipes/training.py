@@ -111,12 +111,16 @@ class Training(ABC):
         def fresh() -> nn.Module | None:
             return self.untrained(data, torch.initial_seed())
 
-        supplied = {"seed": seed, "head": self.head, "fresh": fresh if self.shows_start else None}
+        supplied = {"seed": seed, "head": self.head, "fresh": fresh if self.has_untrained else None}
         return instantiate(spec, Unlearner, network, **supplied), data
 
     @property
     def shows_start(self) -> bool:
-        """Whether `untrained` gives a network."""
+        """Whether `untrained` shows all that training starts from."""
+        return True
+
+    @property
+    def has_untrained(self) -> bool:
         return True
 
     @property

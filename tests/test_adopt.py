@@ -322,7 +322,7 @@ def test_changed_data_is_detected_and_moved_data_is_accepted(project, tmp_path, 
     assert vestige(*unlearn(project / "original", tmp_path / "a", file, "FineTune"), *moved) == 0
     text = (tmp_path / "train.csv").read_text()
     (tmp_path / "train.csv").write_text(text.replace("gold", "basic", 1))
-    assert "hash" in refused("audit", tmp_path / "a", "--out", tmp_path / "b")
+    assert "other values ('00003')" in refused("audit", tmp_path / "a", "--out", tmp_path / "b")
 
 
 def test_the_cache_is_listed_and_removed_by_run(

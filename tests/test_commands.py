@@ -152,7 +152,7 @@ def test_bad_requests_are_refused_before_any_work(original, tmp_path, refused, o
         ("--config mnist --data.root missing", "missing does not exist"),
         ("--config missing.yaml", "neither a file nor a shipped config"),
         ("--config digits --data.test_fraction 0", "both are needed"),
-        ("--config digits --network torch.nn.Flatten", "one logit for each"),
+        ("--config digits --network torch.nn.Flatten", "no linear or convolutional layer"),
         ("--config digits --network os.system", "os.system"),
         ("--config digits --layers [nope]", "no layer 'nope'"),
         ("", "--data is missing"),

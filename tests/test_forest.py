@@ -57,7 +57,9 @@ def test_shadow_splits_follow_the_seed_and_survive_a_rare_class():
     data = data.forgetting(fraction=0.2)
 
     def make(seed):
-        recipe = BuiltInTraining({}, {"class_path": "vestige.networks.MLP"}, {"epochs": 1}, seed)
+        recipe = BuiltInTraining(
+            data={}, network={"class_path": "vestige.networks.MLP"}, model={"epochs": 1}, seed=seed
+        )
         return shadows(recipe, data)
 
     first, again, other = make(0), make(0), make(1)

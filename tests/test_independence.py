@@ -144,7 +144,7 @@ def test_no_method_delivers_the_forgotten_rows_scales_or_categories(name, tmp_pa
     _, income, _, city, *_ = preprocessing_of(network)["inputs"]
     assert income["subtract"] == pytest.approx(kept.income.astype(float).mean(), rel=1e-12)
     assert income["divide"] == pytest.approx(kept.income.astype(float).std(ddof=0), rel=1e-12)
-    assert city["categories"] == sorted(set(kept.city))
+    assert city["categories"] == [*sorted(set(kept.city)), None]
     assert MARKER not in json.dumps(preprocessing_of(network))
 
 

@@ -62,7 +62,7 @@ def test_a_member_equals_the_same_model_trained_alone(network, options, model, s
         alone = Classifier(recipe.new_network(DATA, seed), seed=seed, **recipe.model)
         before = state(alone.network)
         fit(alone, DATA.training_on(rows))
-        assert member.stacked == stacks
+        assert bool(member.stack) == stacks
         assert same(state(member.network), state(alone.network), 2e-5)
         assert not same(state(member.network), before, 5e-4)
 

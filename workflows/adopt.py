@@ -24,7 +24,7 @@ from ..recipes.trained import claim_original, deliver
 from ..recipes.trainers import device_for, split_options
 from ..store.hashing import weights_digest
 from ..store.run import Run
-from ..store.weights import file_and_key, misfits, read_checkpoint, weights_for
+from ..store.weights import file_and_key, locate_weights, misfits, read_checkpoint, weights_for
 
 Adopted = tuple[Training, DataModule, nn.Module, list[object]]
 """The recipe, the data as the model reads it, the model, and what tells it from another."""
@@ -53,6 +53,8 @@ def adopt(
     check_metric(details.get("metric"))
     # A link keeps its name, which may be all that shows the file's format.
     path, device = Path(weights).expanduser().absolute(), device_for(trainer or {})
+    if network and not file_and_key(path)[0].exists():
+        path = locate_weights(weights)
     file = file_and_key(path)[0]
     if recipe or lightning:
         built_in = {"network": network, "model": model, "trainer": trainer}

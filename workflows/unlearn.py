@@ -1,42 +1,27 @@
 """Apply one method to one request, with an audit after every epoch."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-import yaml
-from torch import nn
-
-from ..auditing.metrics import Diagnostics, accuracy_metrics
-from ..callbacks import EpochAudit, History, MembershipAudit, RepresentationAudit, StopWhenForgotten
-from ..callbacks.tuning import check_trials, tune_method
-from ..core.errors import InputError, listing
-from ..core.settings import Spec, import_class, instantiate
-from ..datamodules import DataModule, Request
-from ..datamodules.eval_sets import eval_set_of
+from ..auditing.metrics import Diagnostics
+from ..callbacks.tuning import check_trials
+from ..core.errors import InputError
+from ..core.settings import Spec, import_class
+from ..datamodules import Request
 from ..evaluation import references as extra
 from ..evaluation.exposure import riskiest, write_rankings
-from ..evaluation.observe import observe
-from ..evaluation.own_models import check_delivered, in_new_preprocessing, retrains_itself
-from ..evaluation.quality import compare_quality
-from ..evaluation.start import start_of
-from ..lightning_modules import OneShotUnlearner, Unlearner
+from ..evaluation.own_models import retrains_itself
+from ..lightning_modules import Unlearner
 from ..lightning_modules.methods.retrain import CHOOSES_NOTHING
-from ..lightning_modules.outcome import Outcome
-from ..networks.running import copy_of
-from ..recipes import BuiltInTraining, OwnTraining
 from ..recipes.choice import check_metric
 from ..recipes.options import learning_options
 from ..recipes.resuming import keep_only_delivered
-from ..recipes.trained import Trained, deliver, describe, lineage_after
-from ..recipes.trainers import device_for, exclusive, fit, placement, run_trainer, split_options
-from ..store.files import write_text
-from ..store.hashing import derive_seed
+from ..recipes.trained import Trained, describe, lineage_after
+from ..recipes.trainers import exclusive
 from ..store.ledger import Entry
-from ..store.manifest import Cost
 from ..store.run import Run, now
-from ..store.tables import write_csv
+from .unlearning_plan import Plan
 
 
 def unlearn(
@@ -131,207 +116,3 @@ def unlearn(
     if run.finished:
         keep_only_delivered(run)
     return run
-
-
-@dataclass(frozen=True)
-class Result:
-    """`fields` are the manifest's."""
-
-    network: nn.Module
-    outcome: Outcome
-    fields: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The arguments of `unlearn` that say how. Its steps return nothing on ranks other than 0."""
-
-    parent: Trained
-    model: Spec
-    trainer: dict[str, Any]
-    seed: int
-    references: int
-    stop: bool | None
-    stopping: dict[str, Any]
-    tune: bool
-    trials: int
-    curves: str
-    diagnostics: Diagnostics
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """Of the Trainer."""
-        return split_options({}, self.trainer)[1]
-
-    @property
-    def inherited(self) -> dict[str, Any]:
-        """An exact method trains with the recipe's Trainer options, unless told `null`."""
-        recipe = self.parent.recipe
-        if not (isinstance(recipe, BuiltInTraining) and self._method.exact):
-            return {}
-        return {k: v for k, v in recipe.trainer.items() if self.trainer.get(k, v) is not None}
-
-    @property
-    def lasting(self) -> object:
-        return split_options({}, self.trainer)[2], self.inherited
-
-    def checked(self, data: DataModule) -> dict[str, Any]:
-        """The run's config, once all that can be refused before any work has been."""
-        device_for(self.options)
-        if retrains_itself(self.parent.recipe, self.model):
-            given, usual = (
-                instantiate(self.model, Unlearner, nn.Identity()),
-                self._method(nn.Identity()),
-            )
-            changed = [k for k, v in given.settings().items() if v != usual.settings()[k]]
-            if changed := [
-                *changed,
-                *learning_options(self.trainer),
-                *self.trainer.keys() & {"max_epochs"},
-            ]:
-                raise InputError(
-                    f"The recipe decides how to retrain. Leave out {listing(changed)}."
-                )
-            spec, stop = {"class_path": self.model["class_path"], "init_args": {}}, False
-        else:
-            method, _ = self._build(self.parent.network(), data, {})
-            spec, stop = method.spec(), self._stopper(method) is not None
-        if (stop or self.tune) and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
-            raise InputError(
-                "The request is too small to spare monitor rows for stopping or tuning. Leave out "
-                "--tune, add --stop false and set --model.epochs, or choose another method."
-            )
-        own = {k: getattr(self, k) for k in ("references", "stopping", "tune", "trials", "curves")}
-        more = {"diagnostics": asdict(self.diagnostics), "metric": self.parent.recipe.metric}
-        return {"seed_everything": self.seed, "model": spec, "stop": stop, **own, **more}
-
-    def retrain(self, data: DataModule, run: Run) -> Result | None:
-        """By the recipe's own `fit`, which shows no epochs."""
-        job = data.rows.retain, derive_seed(self.seed, "retrain")
-        (result,) = extra.train_all(self.parent.recipe, data, [job], self.options, "Retrain")
-        if placement(self.options)[0] > 0:
-            return None
-        models, eval_set = [self.parent.network(), result.network], eval_set_of(data, "monitor")
-        readings = (accuracy_metrics(eval_set, observe(m, data, eval_set, None)) for m in models)
-        write_csv(run.path / "metrics.csv", [{"epoch": k, **m} for k, m in enumerate(readings)])
-        cost = Cost(seconds=result.seconds, retrain_seconds=result.seconds, share_of_retrain=1.0)
-        fields = {"epoch": 1, "stop_reason": "The recipe trained a new model.", "cost": cost}
-        return Result(models[1], Outcome(exact=True), fields)
-
-    def apply(self, data: DataModule, run: Run) -> Result | None:
-        recipe, options = self.parent.recipe, self.options
-        start = in_new_preprocessing(
-            recipe, self.parent.network(), data, options, device_for(options)
-        )
-        retrains = extra.references(recipe, data, self.references, options)
-        shadows = extra.shadows(recipe, data, options) if self.references else []
-
-        def build(changes: dict[str, Any]) -> tuple[Unlearner, DataModule]:
-            return self._build(copy_of(start), data, changes)
-
-        def membership() -> MembershipAudit:
-            return MembershipAudit(extra.Networks(retrains), shadows, cache=True)
-
-        tuning = None
-        if self.tune:
-            tuning = tune_method(build, membership, options, self.trials, run.manifest.identity)
-        method, fed = build(tuning["options"] if tuning else {})
-        history, stopper = History(run.path / "metrics.csv"), self._stopper(method)
-        history.references, history.cache = extra.Networks(retrains), True
-        callbacks: list[EpochAudit] = [history, *([stopper] if stopper else [])]
-        if self.curves != "accuracy":
-            callbacks.append(membership())
-        if self.curves == "all":
-            callbacks.append(
-                RepresentationAudit(layers=recipe.layers, diagnostics=self.diagnostics)
-            )
-        fitter = run_trainer(options, run, type(method).__name__, callbacks, self.inherited)
-        fit(fitter, method, fed, run)
-        if not fitter.is_global_zero:
-            return None
-        if tuning:
-            tuned = {"model": method.spec(), "stop": stopper is not None}
-            write_text(run.path / "tuned.yaml", yaml.safe_dump(tuned))
-        fields = _ending(method, stopper) | {
-            "method": method.spec(),
-            "tuning": tuning,
-            "cost": _cost(method.resume_state["seconds"], retrains, self.parent, data),
-            "reference_seeds": [retrain.seed for retrain in retrains],
-            "retrain_levels": history.levels,
-            "absent": history.absent,
-        }
-        return Result(method.network, method.outcome(), fields)
-
-    def finish(self, result: Result, data: DataModule, run: Run) -> None:
-        recipe, outcome, device = self.parent.recipe, result.outcome, device_for(self.options)
-        fields = {"twins": data.duplicates(), "changed": outcome.changed, **result.fields}
-        if outcome.exact:
-            before = self.parent.network()
-            doubt = start_of(recipe, data, before, device).doubt
-            fields["doubts"] = list(filter(None, (doubt, recipe.assumes)))
-            fields["quality"] = compare_quality(before, result.network, data, recipe.metric, device)
-        saved = deliver(run, recipe, result.network, data)
-        if isinstance(recipe, OwnTraining):
-            check_delivered(recipe, result.network, run.path, saved.weights, data)
-        exact = outcome.exact and not recipe.assumes
-        run.finish(saved, "diverged" if outcome.failure else "done", exact=exact, **fields)
-
-    @property
-    def _method(self) -> type[Unlearner]:
-        return import_class(self.model["class_path"], Unlearner)
-
-    def _build(
-        self, network: nn.Module, data: DataModule, changes: dict[str, Any]
-    ) -> tuple[Unlearner, DataModule]:
-        """The method on `network`, and the data to fit it with; or a refusal."""
-        recipe, given = (
-            self.parent.recipe,
-            split_options(self.model.get("init_args", {}), self.trainer)[0],
-        )
-        if issubclass(self._method, OneShotUnlearner):
-            # One epoch is within any limit on epochs.
-            given = {name: value for name, value in given.items() if name != "epochs"}
-        defaults = self._method.defaults(data.rows.kind, getattr(recipe, "model", {}))
-        spec = {**self.model, "init_args": defaults | given | changes}
-        method, data = recipe.unlearner(spec, network, data, self.seed)
-        method.accept(data)
-        return method, data
-
-    def _stopper(self, method: Unlearner) -> StopWhenForgotten | None:
-        stop = method.unbounded and not self.tune if self.stop is None else self.stop
-        return StopWhenForgotten(**self.stopping) if stop else None
-
-
-def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, Any]:
-    """Which epoch's weights are delivered, and why."""
-    stopped = stopper is not None and method.total_epochs > 0
-    epoch = stopper.epoch if stopper and stopped else method.resume_state["epochs"]
-    if failure := method.outcome().failure:
-        reason = failure
-    elif "rewound_to" in method.resume_state:
-        epoch, reason = (
-            method.resume_state["rewound_to"],
-            "The method ran to its end, and then rewound.",
-        )
-    else:
-        reason = stopper.reason if stopper and stopped else "The method ran to its end."
-    return {"epoch": epoch, "stop_reason": reason}
-
-
-def _cost(
-    seconds: float, retrains: list[extra.Reference], parent: Trained, data: DataModule
-) -> Cost:
-    """The method's own time, without audits. A lone retrain's is estimated if none was run."""
-    before = parent.run.manifest
-    known = before.cost.retrain_seconds if before.requests else before.cost.seconds
-    timed = bool(retrains) and not any(reference.stacked for reference in retrains)
-    if known and not timed:
-        retrain = known * len(data.rows.retain) / len(data.rows.train)
-    elif retrains:
-        retrain = float(np.mean([reference.seconds for reference in retrains]))
-    else:
-        return Cost(seconds=seconds)
-    shares: dict[str, Any] = (
-        {"share_of_retrain": seconds / retrain, "estimated": not timed} if retrain else {}
-    )
-    return Cost(seconds=seconds, retrain_seconds=retrain, **shares)

@@ -93,7 +93,7 @@ class SVDProjection(OneShotUnlearner):
 
 def space(inputs: Tensor, alpha: float) -> Space:
     if len(inputs) > inputs.shape[1]:
-        energy, columns = torch.linalg.eigh((inputs.T @ inputs).double())
+        energy, columns = torch.linalg.eigh((inputs.T @ inputs).cpu().double())
         energy, directions = energy.clamp(min=0).to(inputs), columns.T.to(inputs)
     else:
         _, singular, directions = torch.linalg.svd(inputs, full_matrices=False)
