@@ -185,10 +185,8 @@ def _residual(found: Findings, name: str, tolerance: float, accusing: bool) -> s
     if not found.tests[name].directed:
         direction = "The forgotten rows stand out"
     if not accusing:
-        direction, against = (
-            "It differs",
-            "for the references" if result.references else "by chance",
-        )
+        direction = "It differs"
+        against = "for the references" if result.references else "by chance"
     small = max(map(abs, result.interval)) < tolerance
     return (
         f"{direction}: {title} is {result.value:.3f}, against {result.reference_mean:.3f} {against}"

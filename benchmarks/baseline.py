@@ -66,10 +66,8 @@ def train(network, data, rows, epochs, batch_size, optimizer, lr, weight_decay=0
         optimizer = torch.optim.SGD(network.parameters(), momentum=0.9, **options)
     else:
         optimizer = torch.optim.Adam(network.parameters(), **options)
-    cosine, batches = (
-        torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs),
-        loader(data, rows, batch_size, True),
-    )
+    cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
+    batches = loader(data, rows, batch_size, True)
     for _ in range(epochs):
         for x, y in batches:
             step(optimizer, F.cross_entropy(network(x.to(DEVICE)), y.to(DEVICE)))

@@ -54,10 +54,8 @@ class Clock(dict):
 def clusters(rows, width, classes):
     """Binary rows around overlapping centres, as in Purchase-100."""
     rng = np.random.default_rng(0)
-    centres, labels = (
-        0.25 + 0.07 * rng.normal(size=(classes, width)),
-        rng.integers(classes, size=rows),
-    )
+    centres = 0.25 + 0.07 * rng.normal(size=(classes, width))
+    labels = rng.integers(classes, size=rows)
     return (rng.random((rows, width), np.float32) < centres.astype(np.float32)[labels]).astype(
         np.uint8
     ), labels
@@ -119,10 +117,8 @@ def protocol(who, folder, config):
     data = whole.forgetting(fraction=0.2)
     eval_set = eval_set_of(data, "monitor")
     if who == "ART":
-        target, run = (
-            trained(recipe, whole),
-            rivals.art_attack(lambda: plain_network(recipe, data), data, recipe.model),
-        )
+        target = trained(recipe, whole)
+        run = rivals.art_attack(lambda: plain_network(recipe, data), data, recipe.model)
         with clock.timing("attack"):
             results = run(target, eval_set)
         return clock | {"results": results}
@@ -290,10 +286,8 @@ def conv_training(who, folder):
         for _ in range(3):
             with clock.timing("matmul"):
                 square @ square
-        rate, peak = (
-            counter.get_total_flops() / 2 * len(data.rows.retain) / clock["seconds"],
-            6 * 3000**3 / clock["matmul"],
-        )
+        rate = counter.get_total_flops() / 2 * len(data.rows.retain) / clock["seconds"]
+        peak = 6 * 3000**3 / clock["matmul"]
         note = f"{rate / peak:.0%} of the matmul peak of {peak / 1e9:.0f} GFLOP/s"
     return clock | {"results": [], "note": note}
 

@@ -123,9 +123,8 @@ def train_all(
                 for job in group:
                     locks.enter_context(cache.lock("models", job.key))
                 missing = _to_train(group)
-                name = (
-                    f"{title} {', '.join(str(jobs.index(j) + 1) for j in missing)} of {len(jobs)}"
-                )
+                numbers = ", ".join(str(jobs.index(job) + 1) for job in missing)
+                name = f"{title} {numbers} of {len(jobs)}" if len(jobs) > 1 else title
                 with opened_files() as opened:
                     for result in recipe.train(missing, options, name) if missing else ():
                         _store(recipe, result, among(opened, data.sources()), missing)

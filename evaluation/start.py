@@ -109,7 +109,7 @@ def shuffled_fit(
     for some in (rows, data.rows.validation):
         labels[some] = rng.permutation(labels[some])
     job, options = (rows, derive_seed("shuffled", number)), {"accelerator": device.type}
-    return train_all(recipe, data.relabelled(labels), [job], options, "Check of the recipe")[0]
+    return train_all(recipe, data.relabelled(labels), [job], options, "Check on shuffled labels")[0]
 
 
 def _shuffled_rows(data: DataModule) -> np.ndarray:

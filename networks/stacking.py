@@ -101,10 +101,8 @@ def stack(members: Sequence[nn.Module], x: Tensor) -> Stack | None:
     if isinstance(first, nn.Linear) or tied or not (plain and isinstance(x, Tensor)):
         return None
     # Each member gets rows of its own, so that any mixing among them shows.
-    trial, batches = (
-        Stack(members),
-        [x[(torch.arange(3) + k) % len(x)] for k in range(len(members))],
-    )
+    trial = Stack(members)
+    batches = [x[(torch.arange(3) + k) % len(x)] for k in range(len(members))]
     if trial.member_state(0).keys() != first.state_dict().keys():
         return None
     set_task(trial, task_of(first))

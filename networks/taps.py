@@ -86,10 +86,8 @@ def find_head(network: nn.Module, x: Tensor, given: str | None = None) -> str | 
 
 def produces(network: nn.Module, layer: str, x: Tensor, task: Task | None = None) -> bool:
     """Put random values in place of the layer's outputs, and see if they come out as logits."""
-    task, generator = (
-        replace(task or task_of(network), known=None),
-        torch.Generator().manual_seed(0),
-    )
+    task = replace(task or task_of(network), known=None)
+    generator = torch.Generator().manual_seed(0)
     planted: list[Tensor] = []
     pairs: list[Tensor] = []
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -102,6 +103,8 @@ class OwnTraining(Training):
     def train(self, jobs: Sequence[Job], options: dict[str, Any], title: str) -> Iterator[Result]:
         for job in jobs:
             data, rows = job.data, job.data.rows
+            if options.get("enable_progress_bar") is not False:
+                print(f"{title}: fitting {len(rows.retain)} rows.", file=sys.stderr)
             self.code.validation = (
                 _labelled(data, rows.validation) if len(rows.validation) else None
             )

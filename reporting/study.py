@@ -199,8 +199,6 @@ def _curves(table: dict[str, Any]) -> Chart | None:
             ax.plot(values, color=colour[name], gid=name)
         ax.set(title=wanted[key], xlabel="Epoch")
     legend(figure, axes)
-    name, caption = (
-        f"curves-{table['original']}-{table['request']}",
-        "The mean over seeds, on the monitor rows.",
-    )
+    name = f"curves-{table['original']}-{table['request']}"
+    caption = "The mean over seeds, on the monitor rows."
     return Chart(name, f"Epoch by epoch: {heading(table)}", caption, figure)

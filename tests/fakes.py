@@ -160,10 +160,8 @@ def customers(rows=240, seed=0):
     for row in range(rows):
         age, income = rng.integers(18, 80), rng.integers(100000, 9000000) / 100
         joined = f"{rng.integers(2015, 2025)}-{rng.integers(1, 13):02}-{rng.integers(1, 29):02}"
-        city, label = (
-            rng.choice(["Lyon", "Paris", "Évry"]),
-            "yes" if age + 20 * rng.normal() > 50 else "no",
-        )
+        city = rng.choice(["Lyon", "Paris", "Évry"])
+        label = "yes" if age + 20 * rng.normal() > 50 else "no"
         values = f"{seed}{row:03}", f"C{seed}-{row // 3}", "" if row % 17 == 5 else age, income
         table.append([*map(str, values), str(city), joined, label])
     return table

@@ -1,6 +1,7 @@
 """Four projects that were written without Vestige, each from adoption to report."""
 
 import importlib
+import json
 
 import joblib
 import pandas as pd
@@ -132,3 +133,21 @@ def test_reviews(project, tmp_path):
     assert accuracy == pytest.approx(
         manifest(tmp_path / "clean")["quality"]["accuracy"]["after"], abs=0.01
     )
+
+
+def test_a_project_whose_rows_cannot_be_told_apart_is_refused(tmp_path, monkeypatch, refused):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "tests")
+    config = {
+        "trainer": {"max_epochs": 1},
+        "model": {"class_path": "test_own_datamodule.Mine"},
+        "data": {"class_path": "test_own_datamodule.Rows"},
+    }
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    assert "splits its rows at random" in refused("train --lightning config.yaml --out a")
+    config["seed_everything"] = 3
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    assert vestige("train --lightning config.yaml --out a") == 0
+    (tmp_path / "config.yaml").write_text(json.dumps(config | {"trainer": {"max_epochs": 2}}))
+    request = "--model Retrain --forget.fraction 0.1 --out b"
+    assert "has changed" in refused("unlearn --original a", request)

@@ -20,10 +20,15 @@ DIGITS = load_digits()
 X, Y = torch.tensor(DIGITS.data / 16).float(), torch.tensor(DIGITS.target)
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 class Rows(LightningDataModule):
     """It splits at random whenever it is set up."""
 
-    def __init__(self, without=-1):
+    def __init__(self, without: int = -1):
         super().__init__()
         self.kept = without != Y
 
@@ -40,7 +45,6 @@ class Rows(LightningDataModule):
 class Mine(LightningModule):
     def __init__(self):
         super().__init__()
-        torch.manual_seed(0)
         self.net = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
 
     def training_step(self, batch):

@@ -90,7 +90,7 @@ for data in ("ImageFolder --data.root images", "ImageFolder --data.root bomb.zip
 
 
 @pytest.mark.parametrize("verb", ["train --config digits --model.epochs 100000", "audit"])
-def test_sigterm_never_exits_0(original, tmp_path, monkeypatch, empty_cache, verb):
+def test_sigterm_never_exits_0(original, tmp_path, monkeypatch, empty_cache, verb, capsys):
     """The signal comes in a run's first epoch, or in the last step of a reference."""
     request = "--model FineTune --forget.fraction 0.1 --references 0 --out", tmp_path / "run"
     assert vestige("unlearn --original", original, *request) == 0
@@ -101,4 +101,5 @@ def test_sigterm_never_exits_0(original, tmp_path, monkeypatch, empty_cache, ver
     with pytest.raises(SystemExit) as exit_:
         vestige(verb, *audited, "--out", tmp_path / "out")
     assert exit_.value.code == 143
+    assert "Repeat the command" in capsys.readouterr().err
     assert manifest(tmp_path / "out")["status"] == "running"

@@ -90,10 +90,8 @@ ENDINGS = {
 @pytest.mark.parametrize("how", ENDINGS)
 def test_the_head_is_the_layer_that_gives_the_logits_and_probabilities_are_undone(how):
     data, spec = Digits(), {"class_path": f"{__name__}.Ending", "init_args": {"how": how}}
-    network, x = (
-        BuiltInTraining(data={}, network=spec, model={}, seed=0).new_network(data, 0),
-        data.inputs(data.rows.test[:9]),
-    )
+    network = BuiltInTraining(data={}, network=spec, model={}, seed=0).new_network(data, 0)
+    x = data.inputs(data.rows.test[:9])
     headless = how in ("two heads", "relu")
     assert find_head(network, x[:2]) == (None if headless else "head")
     if how in ("softmax", "sigmoid"):

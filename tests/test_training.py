@@ -162,3 +162,12 @@ def test_regrows_step_follows_loss_scaling_and_clipping():
     method = Regrow(copy.deepcopy(network), seed=0, epochs=1, weight_decay=0.0)
     fit(method, REQUEST, Sizes(), gradient_clip_val=1e-3)
     assert 0 < max(sizes) <= 1e-3
+
+
+def test_a_callback_with_an_object_among_its_defaults_reaches_the_recipe(tmp_path):
+    averaging = "--trainer.callbacks+ StochasticWeightAveraging --trainer.callbacks.swa_lrs 0.01"
+    assert (
+        vestige("train --config digits --trainer.max_epochs 3", averaging, "--out", tmp_path) == 0
+    )
+    (callback,) = manifest(tmp_path)["recipe"]["trainer"]["callbacks"]
+    assert callback["init_args"]["swa_lrs"] == 0.01

@@ -124,10 +124,8 @@ def _built_in(
 def _own(
     recipe: OwnTraining, data: DataModule, path: Path, accuracy: float | None, device: torch.device
 ) -> Adopted:
-    problems, hashed = (
-        preflight.Problems(preflight.held_out(data)),
-        files_digest([file_and_key(path)[0]]),
-    )
+    problems = preflight.Problems(preflight.held_out(data))
+    hashed = files_digest([file_and_key(path)[0]])
     adopted = recipe.load(path, data, hashed)
     names = [str(name) for name in recipe.code.class_names(adopted.model) or ()]
     reordered = names != data.records.classes and sorted(names) == sorted(data.records.classes)

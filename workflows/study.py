@@ -32,10 +32,8 @@ OUTCOME = "outcome.json"
 
 def plan(grid: Grid) -> dict[str, int]:
     """How many models of each kind the study trains. Bad methods and requests are refused."""
-    grid, counts = (
-        grid.scaled(),
-        dict.fromkeys(("originals", "references", "shadows", "unlearning runs"), 0),
-    )
+    grid = grid.scaled()
+    counts = dict.fromkeys(("originals", "references", "shadows", "unlearning runs"), 0)
     sources = grid.sources()
     for source in sources:
         # An existing run shares its references among the seeds, except for a drawn fraction.

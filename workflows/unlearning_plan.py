@@ -79,10 +79,8 @@ class Plan:
         """The run's config, once all that can be refused before any work has been."""
         device_for(self.options)
         if retrains_itself(self.parent.recipe, self.model):
-            given, usual = (
-                instantiate(self.model, Unlearner, nn.Identity()),
-                self._method(nn.Identity()),
-            )
+            given = instantiate(self.model, Unlearner, nn.Identity())
+            usual = self._method(nn.Identity())
             changed = [k for k, v in given.settings().items() if v != usual.settings()[k]]
             if changed := [
                 *changed,
@@ -184,10 +182,8 @@ class Plan:
         self, network: nn.Module, data: DataModule, changes: dict[str, Any]
     ) -> tuple[Unlearner, DataModule]:
         """The method on `network`, and the data to fit it with; or a refusal."""
-        recipe, given = (
-            self.parent.recipe,
-            split_options(self.model.get("init_args", {}), self.trainer)[0],
-        )
+        recipe = self.parent.recipe
+        given = split_options(self.model.get("init_args", {}), self.trainer)[0]
         if issubclass(self._method, OneShotUnlearner):
             # One epoch is within any limit on epochs.
             given = {name: value for name, value in given.items() if name != "epochs"}
@@ -209,10 +205,8 @@ def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, A
     if failure := method.outcome().failure:
         reason = failure
     elif "rewound_to" in method.resume_state:
-        epoch, reason = (
-            method.resume_state["rewound_to"],
-            "The method ran to its end, and then rewound.",
-        )
+        epoch = method.resume_state["rewound_to"]
+        reason = "The method ran to its end, and then rewound."
     else:
         reason = stopper.reason if stopper and stopped else "The method ran to its end."
     return {"epoch": epoch, "stop_reason": reason}

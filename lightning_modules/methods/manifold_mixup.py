@@ -77,11 +77,9 @@ class ManifoldMixup(GradientUnlearner):
 
     def ascend(self, embeddings: Tensor, label: Tensor, top: nn.Module) -> tuple[Tensor, Tensor]:
         parameters = [p for p in top.parameters() if p.requires_grad]
-        running, slopes, loss = (
-            [torch.zeros_like(p) for p in parameters],
-            [],
-            embeddings.new_zeros(()),
-        )
+        running = [torch.zeros_like(p) for p in parameters]
+        slopes = []
+        loss = embeddings.new_zeros(())
         for chunk in mixtures(embeddings).split(CHUNK):
             chunk = chunk.detach().requires_grad_()
             loss = -F.cross_entropy(forward(top, chunk), label.expand(len(chunk)))
