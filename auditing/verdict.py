@@ -84,7 +84,7 @@ class PassCriteria:
                 # Where the original's own gap is small, the margin alone would let it pass.
                 tolerances[exposing[0]] = min(tolerance, abs(original.results[exposing[0]].gap) / 2)
             else:
-                found = f"is caught, but not by {family}" if original.flagged else "shows no signal"
+                found = f"escapes {family}" if original.flagged else "shows no signal"
                 obstacles.append(
                     f"Even the original model {found}, so passing means too little. More "
                     "forgotten and held-out rows, or more references, may settle it."

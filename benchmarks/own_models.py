@@ -73,11 +73,11 @@ def yahoo(root):
     with tarfile.open(root / "yahoo-answers-subset.tar.gz") as archive:
         file = archive.extractfile("yahoo_answers_csv/train.csv")
         rows = pd.read_csv(file, names=["topic", "body", "content", "answer"])
-    rows = rows.drop_duplicates("body").sample(3000, random_state=0).reset_index(drop=True)
+    rows = rows.drop_duplicates("body").sample(1200, random_state=0).reset_index(drop=True)
     rows = rows.assign(row_id=rows.index, topic="t" + rows.topic.astype(str))
-    rows[:1500].to_csv("train.csv", index=False, columns=["row_id", "body", "topic"])
-    rows[1500:].to_csv("held_out.csv", index=False, columns=["row_id", "body", "topic"])
-    Path("ids.txt").write_text("\n".join(map(str, range(500))))
+    rows[:600].to_csv("train.csv", index=False, columns=["row_id", "body", "topic"])
+    rows[600:].to_csv("held_out.csv", index=False, columns=["row_id", "body", "topic"])
+    Path("ids.txt").write_text("\n".join(map(str, range(200))))
 
     settings = {"pretrained": ENCODER, "epochs": 4, "lr": 2e-4, "batch_size": 32, "max_length": 24}
     script(
@@ -87,7 +87,7 @@ def yahoo(root):
     recipe = "--recipe TextClassifier " + " ".join(f"--recipe.{k} {v}" for k, v in settings.items())
     vestige(f"adopt {recipe} --weights model {TABLE} --data.label topic --data.text body --out a")
     vestige("unlearn --original a --model Retrain --forget.ids ids.txt --references 0 --out b")
-    vestige("audit b --references 4 --out report")
+    vestige("audit b --references 3 --out report")
     report = json.loads(Path("report/report.json").read_text())
     for model in (*report["controls"], *report["candidates"]):
         print(model["name"], model["verdict"], f"margin AUC {model['metrics']['margin/auc']:.3f}")

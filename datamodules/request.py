@@ -86,7 +86,8 @@ class Request:
     def summary(self, records: Records, rows: Split) -> Asked:
         """What was asked, for a reader. `rows` are those after the request."""
         people = None if records.groups is None else set(records.groups[rows.forget].tolist())
-        matched = people if self.groups is not None else set(records.ids[rows.forget].tolist())
+        validation = np.setdiff1d((rows.before or rows).validation, rows.validation)
+        matched = self._names_of(records, np.union1d(rows.forget, validation))
         return Asked(
             **self.options(),
             kind=self.kind,
@@ -94,8 +95,13 @@ class Request:
             rows=len(rows.forget),
             people=None if people is None else len(people),
             training_rows=len(rows.train),
-            not_in_training=[name for name in self.named or () if name not in (matched or ())],
+            not_in_training=[name for name in self.named or () if name not in matched],
+            validation_rows=len(validation),
         )
+
+    def _names_of(self, records: Records, rows: np.ndarray) -> set[str]:
+        names = records.ids if self.groups is None or records.groups is None else records.groups
+        return set(names[rows.astype(int)].tolist())
 
     def apply(self, records: Records, rows: Split) -> Split:
         """The rows after this request, on top of any that `rows` already has."""
@@ -108,6 +114,11 @@ class Request:
             raise InputError(f"No training row is left of class {names}. Name other classes.")
         forget = self._select(records, train, classes)
         if len(forget) == 0 and self.named:
+            if watched := self._names_of(records, rows.validation) & set(self.named):
+                raise InputError(
+                    f"{listing(sorted(watched), 5)} have only validation rows, and a request needs "
+                    "a training row. Add them to one that has, or train again without those rows."
+                )
             raise InputError(
                 f"The forget set is empty: {listing(self.named, 5)} are only held out, or are "
                 "forgotten already. This model has no training row of theirs."

@@ -17,6 +17,7 @@ from ..core.settings import Spec, import_class
 from ..datamodules import DataModule
 from ..datamodules.sampling import sample
 from ..lightning_modules import Unlearner
+from ..lightning_modules.outcome import same_parameters
 from ..lightning_modules.refitting import other_buffers
 from ..networks.running import has_layers
 from ..networks.taps import check_layers
@@ -73,6 +74,15 @@ def problems_with(
     elif doubt := start_of(recipe, data, model, device).doubt:
         problems.append(doubt)
     return problems
+
+
+def starts_as_adopted(start: nn.Module, adopted: nn.Module) -> list[str]:
+    if not same_parameters(start, adopted):
+        return []
+    return [
+        "Training starts from the adopted model itself, so no retrain would forget anything. Name "
+        "the weights from before your data was seen."
+    ]
 
 
 def check_delivered(

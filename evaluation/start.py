@@ -155,7 +155,8 @@ def _reading(files: Sequence[Path | str], who: str, attest: str | None) -> Start
         return Start(basis=f"{found}. {STATED} “{attest}”")
     return Start(
         f"{found}, so whatever it computes from there holds the forgotten rows. Have it use only "
-        "the rows that it is given. If it takes no values from there, say so with --attest 'TEXT'."
+        "the rows that it is given, and `self.validation`. If it takes no values from there, say "
+        "so with --attest 'TEXT'."
     )
 
 
@@ -195,8 +196,8 @@ def examine_start(
         found = "already hold features that tell these classes apart"
     else:
         return Start(
-            basis="Training starts from given weights. Tests found that they know neither these "
-            "rows nor this task."
+            basis="Training starts from given weights. Tests on a few rows found no sign that they "
+            "learned from this data."
         )
     if attest:
         return Start(basis=f"{subject} {found}. {STATED} “{attest}”")

@@ -30,11 +30,13 @@ from ..datamodules.readers.lightning_config import Project
 from ..datamodules.subset import RowSubset
 from ..networks.running import call, device_of, evaluating
 from ..store.code import modules_of
-from ..store.weights import misfits, weights_for
+from ..store.weights import file_and_key, misfits, read_checkpoint, weights_for
 from .recipe import Recipe
 from .stock import alone, fit_plainly
 
 EVALUATION_BATCH = 256
+# Hyperparameters that do not change what is learned.
+OF_THE_MACHINE = ("num_workers", "pin_memory", "persistent_workers")
 
 
 class LightningProject(Settings, Recipe):
@@ -56,7 +58,8 @@ class LightningProject(Settings, Recipe):
     weights_only = True
     assumes = (
         "The project's datamodule still reads the forgotten rows. Whatever it fits on all that it "
-        "reads, such as a mean or a vocabulary, holds them until they are gone from its files."
+        "reads, such as a mean or a vocabulary, holds them. If it fits any such thing, delete the "
+        "rows from its files and train again."
     )
 
     def check(self) -> None:
@@ -124,6 +127,24 @@ class LightningProject(Settings, Recipe):
             raise InputError(f"{path} does not fit the model of {self.config}. {found}")
         module.load_state_dict(state)
         return module
+
+    def disagreements(self, path: Path) -> list[str]:
+        saved, cli = read_checkpoint(file_and_key(path)[0]), self.project.build(None)
+        pairs = (("hyper_parameters", cli.model), ("datamodule_hyper_parameters", cli.datamodule))
+        found = [
+            f"{name} is {value} there and {part.hparams[name]} here"
+            for key, part in pairs
+            if isinstance(saved.get(key), dict)
+            for name, value in saved[key].items()
+            if isinstance(value, int | float) and name not in OF_THE_MACHINE
+            if isinstance(part.hparams.get(name), int | float) and part.hparams[name] != value
+        ]
+        if not found:
+            return []
+        return [
+            f"{path} was trained with another config than {self.config}: {'; '.join(found)}. Give "
+            "the one that was saved with it, or correct these values in a copy."
+        ]
 
 
 def _restricted(data: LightningData, kept: np.ndarray) -> LightningDataModule:

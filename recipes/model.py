@@ -48,6 +48,9 @@ def users_code(recipe: Recipe, method: str) -> Iterator[None]:
         own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
         place = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:500]
+        if method == "fit" and recipe.validation is None and "NoneType" in cause:
+            cause += ". `self.validation` is None unless such rows are declared"
+            cause += ", as with --data.validation_path."
         raise InputError(f"{type(recipe).__name__}.{method} failed{place}. {cause}") from error
 
 

@@ -56,6 +56,10 @@ class Recipe:
         """Optional: the labels in the order of the model's outputs. By default they are sorted."""
         return None
 
+    def disagreements(self, path: Path) -> list[str]:
+        """Optional: what in an adopted file shows that it was trained in another way."""
+        return []
+
     def __deepcopy__(self, memo: dict) -> Self:
         # Copies of a model share its recipe.
         return self

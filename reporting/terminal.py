@@ -108,7 +108,8 @@ def print_unlearned(run: Run) -> None:
     ]:
         say(f"On all held-out rows: {', '.join(changes)}.")
     _print_tuning(manifest.tuning)
-    share = f", about {cost.share_of_retrain:.0%} of a retrain" if cost.share_of_retrain else ""
+    compared = cost.share_of_retrain and cost.share_of_retrain != 1
+    share = f", about {cost.share_of_retrain:.0%} of a retrain" if compared else ""
     say(f"{manifest.stop_reason} It took {cost.seconds:.2f} s{share}.")
     if manifest.twins:
         say(duplicates_warning(manifest.twins))

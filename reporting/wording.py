@@ -66,6 +66,8 @@ def over_retrains(report: Report) -> tuple[dict[str, float], dict[str, float]]:
 
 def asked(request: Asked) -> str:
     rows = f"{request.rows:,} of the {request.training_rows:,} training records"
+    if request.validation_rows:
+        rows += f", and {counted(request.validation_rows, 'validation record')}"
     if names := request.class_names:
         return f"Forget the class{'es' * (len(names) > 1)} {listing(names)}: {rows}."
     if request.groups is not None:

@@ -39,4 +39,5 @@ class Asked(Entry):
     rows: int
     people: int | None
     training_rows: int
+    validation_rows: int = 0
     not_in_training: list[str]

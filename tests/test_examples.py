@@ -92,10 +92,15 @@ def test_trees(project, tmp_path, refused):
     assert before == 1 > after
 
 
-def test_photos(project, tmp_path):
+def test_photos(project, tmp_path, refused):
     for file in (ROOT / "examples" / "photos").glob("*.py"):
         (tmp_path / file.name).write_bytes(file.read_bytes())
     weights, config = project("photos")
+    other = tmp_path / "other.yaml"
+    other.write_text(config.read_text().replace("label_smoothing: 0.1", "label_smoothing: 0.3"))
+    assert "label_smoothing is 0.1 there" in refused(
+        "adopt --lightning", other, "--weights", weights, "--out no"
+    )
     before = sorted((tmp_path / "runs").rglob("*"))
     assert vestige("adopt --lightning", config, "--weights", weights, "--out original") == 0
     counts = manifest(tmp_path / "original")["data"]["rows"]
@@ -117,12 +122,14 @@ def test_photos(project, tmp_path):
     assert audited["candidates"][0]["metrics"]["accuracy/test"] > 0.7
 
 
-def test_reviews(project, tmp_path):
+def test_reviews(project, tmp_path, refused):
     transformers = pytest.importorskip("transformers")
     recipe = "--recipe TextClassifier --recipe.pretrained tiny-bert --recipe.epochs 15"
     recipe += " --recipe.lr 5e-3 --recipe.batch_size 32 --recipe.max_length 24"
     columns = f"{TABLE} --data.label topic --data.group author --data.text body"
-    assert vestige("adopt", recipe, columns, "--weights", project("reviews"), "--out original") == 0
+    adopt = "adopt", recipe, columns, "--weights", project("reviews"), "--out original"
+    assert "the adopted model itself" in refused(*adopt, "--recipe.pretrained topic-model")
+    assert vestige(*adopt) == 0
     audited = unlearn_and_audit(tmp_path, leavers(tmp_path, "author", 30))
     assert audited["candidates"][0]["exact"]
     rows = pd.read_csv("held_out.csv")

@@ -56,12 +56,17 @@ def test_a_retrain_is_the_users_own_fit_on_the_retained_rows(tmp_path):
     assert manifest(tmp_path / "clean")["exact"]
 
 
-def test_a_person_leaves_the_validation_rows_too():
+def test_a_person_leaves_the_validation_rows_too(tmp_path, capsys, refused):
     assert vestige(ADOPT, "own_recipes.Balanced --data.validation_path val.csv") == 0
+    (tmp_path / "leave.txt").write_text("p900")
+    assert "only validation rows" in refused(RETRAIN, LEAVE)
+    (tmp_path / "leave.txt").write_text("p0\np1\np50\np900")
     own_recipes.GIVEN.clear()
     assert vestige(RETRAIN, LEAVE) == 0
+    assert "and 3 validation records" in capsys.readouterr().out
+    assert manifest(tmp_path / "clean")["asked"]["not_in_training"] == []
     rows, validation = own_recipes.GIVEN[0]
-    assert (len(rows), len(validation)) == (591, 98)
+    assert (len(rows), len(validation)) == (591, 97)
     assert not {"p0", "p1", "p50"} & {*rows.person, *validation.person}
     assert rows.row.tolist()[:2] == ["6", "7"]
 

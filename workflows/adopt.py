@@ -127,6 +127,9 @@ def _own(
     problems = preflight.Problems(preflight.held_out(data))
     hashed = files_digest([file_and_key(path)[0]])
     adopted = recipe.load(path, data, hashed)
+    problems += recipe.code.disagreements(path)
+    if recipe.shows_start and has_layers(adopted) and (start := recipe.untrained(data, 0)):
+        problems += own_models.starts_as_adopted(start, adopted)
     names = [str(name) for name in recipe.code.class_names(adopted.model) or ()]
     reordered = names != data.records.classes and sorted(names) == sorted(data.records.classes)
     if reordered and hasattr(data, "classes"):

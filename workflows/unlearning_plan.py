@@ -171,7 +171,7 @@ class Plan:
         saved = deliver(run, recipe, result.network, data)
         if isinstance(recipe, OwnTraining):
             check_delivered(recipe, result.network, run.path, saved.weights, data)
-        exact = outcome.exact and not recipe.assumes
+        exact = outcome.exact and not fields["doubts"]
         run.finish(saved, "diverged" if outcome.failure else "done", exact=exact, **fields)
 
     @property
