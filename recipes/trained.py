@@ -74,7 +74,8 @@ def network_of(run: Run, recipe: Training, data: DataModule) -> nn.Module:
             failure=manifest.stop_reason if manifest.status == "diverged" else None,
             changed=manifest.changed,
             old_statistics=not refitted and bool(running_statistics(network)),
-            exact=manifest.exact,
+            # An audit examines the starting weights again, perhaps with a statement on them.
+            exact=manifest.exact or (bool(manifest.doubts) and not recipe.assumes),
         ).note_on(network)
     return network
 

@@ -105,11 +105,11 @@ class Plan:
 
     def retrain(self, data: DataModule, run: Run) -> Result | None:
         """By the recipe's own `fit`, which shows no epochs."""
-        job = data.rows.retain, derive_seed(self.seed, "retrain")
+        before, job = self.parent.network(), (data.rows.retain, derive_seed(self.seed, "retrain"))
         (result,) = extra.train_all(self.parent.recipe, data, [job], self.options, "Retrain")
         if placement(self.options)[0] > 0:
             return None
-        models, eval_set = [self.parent.network(), result.network], eval_set_of(data, "monitor")
+        models, eval_set = [before, result.network], eval_set_of(data, "monitor")
         readings = (accuracy_metrics(eval_set, observe(m, data, eval_set, None)) for m in models)
         write_csv(run.path / "metrics.csv", [{"epoch": k, **m} for k, m in enumerate(readings)])
         cost = Cost(seconds=result.seconds, retrain_seconds=result.seconds, share_of_retrain=1.0)
