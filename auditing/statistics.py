@@ -9,6 +9,9 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from .arrays import Undefined
 
+# In standard errors: far beyond what any number of requests would meet by chance.
+SIGNIFICANT = 4
+
 
 @dataclass(frozen=True)
 class Statistic:
@@ -99,6 +102,31 @@ def auc(
         start, end = np.searchsorted(rivals, [band, band + len(both) + 1])
         beaten.append(mean_of((below - start) / (end - start), rows, labels, mix))
     return Statistic(beaten[0].value, beaten[0].errors - beaten[1].errors, len(both))
+
+
+@dataclass(frozen=True)
+class Lead:
+    """The AUC of some rows against held-out ones, and its standard error."""
+
+    value: float
+    error: float
+
+    @property
+    def significant(self) -> bool:
+        return self.value - 0.5 > SIGNIFICANT * self.error
+
+
+def lead(
+    scores: np.ndarray,
+    members: np.ndarray,
+    others: np.ndarray,
+    labels: np.ndarray,
+    people: np.ndarray,
+) -> Lead:
+    found = auc(scores, members, others, labels)
+    # A handful of rows can show no spread, so the error is at least that of random ranks.
+    least = (1 / len(set(people[members])) + 1 / len(set(people[others]))) / 12
+    return Lead(found.value, float(np.sqrt(max(found.variance(people), least))))
 
 
 def roc(

@@ -1,4 +1,4 @@
-"""The three-way verdict, with its reasons in plain sentences."""
+"""The verdict of the tests, with its reasons in plain sentences."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from .comparison import MIN_REFERENCES, Comparison, NullDistribution, holm
 from .eval_set import Outputs
 from .evidence import Test
 
-Verdict = Literal["consistent", "residual", "inconclusive"]
+Verdict = Literal["exact", "consistent", "residual", "inconclusive"]
 ALPHA = 0.05
 TOLERANCE = 0.05
 COLLAPSE = 0.5

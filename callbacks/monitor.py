@@ -17,12 +17,11 @@ from ..core.errors import InputError
 from ..datamodules import DataModule, FromLightning
 from ..datamodules.datasets.loaders import watches_validation
 from ..datamodules.eval_sets import Part, eval_set_of
-from ..datamodules.readers.lightning_config import Project
 from ..evaluation.observe import observe
 from ..lightning_modules import Learner, Unlearner
 from ..networks import Taps
 from ..networks.outputs import find_task
-from ..networks.running import moved
+from ..networks.running import moved, network_in
 
 
 class EpochAudit(Callback):
@@ -104,7 +103,7 @@ class Monitor:
     @property
     def network(self) -> nn.Module:
         module = self.trainer.lightning_module
-        return module.network if isinstance(module, Learner) else Project.network_of(module)
+        return module.network if isinstance(module, Learner) else network_in(module)
 
     def outputs_of(self, other: nn.Module) -> Outputs:
         with moved([other], self.trainer.strategy.root_device):

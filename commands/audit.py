@@ -10,12 +10,12 @@ from ..auditing.verdict import TOLERANCE
 from ..core.errors import InputError
 from ..datamodules import Request
 from ..evaluation.case import case_of_weights
+from ..evaluation.references import REFERENCES
 from ..evaluation.report import Report
 from ..recipes.trained import Trained
 from ..reporting.terminal import print_report, say
 from ..workflows import audit
 from .cli import Command
-from .train import add_attest_argument
 from .unlearn import add_audit_arguments
 
 PASSED_ON = ("references", "margin", "ulira", "attest", "metric", "html", "trainer", "data")
@@ -32,8 +32,8 @@ class Audit(Command):
         )
         parser.add_argument(
             "--require",
-            type=Literal["consistent"] | None,
-            help="Exit 3 unless every candidate has this verdict.",
+            type=Literal["consistent", "exact"] | None,
+            help="Exit 3 unless every candidate has this verdict. `exact` counts as consistent.",
         )
         parser.add_argument(
             "--margin", type=float, default=TOLERANCE, help="The largest gap that counts as none."
@@ -47,8 +47,7 @@ class Audit(Command):
         parser.add_argument(
             "--html", type=bool, default=True, help="Write report.html and figures."
         )
-        add_attest_argument(parser)
-        add_audit_arguments(parser)
+        add_audit_arguments(parser, REFERENCES)
 
 
 def run(args: list[str]) -> int:
@@ -73,5 +72,5 @@ def run(args: list[str]) -> int:
     report = Report(**stored)
     print_report(report)
     say(f"The report is {Path(out) / ('report.html' if options['html'] else 'report.json')}.")
-    required = options["require"]
-    return 3 if required and any(c.verdict != required for c in report.candidates) else 0
+    unmet = (c.verdict not in (options["require"], "exact") for c in report.candidates)
+    return 3 if options["require"] and any(unmet) else 0

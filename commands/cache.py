@@ -22,8 +22,7 @@ def run(args: list[str]) -> int:
 
     if options.run:
         manifest = Run.open(options.run).manifest
-        paths = [v for v in manifest.recipe["data"]["init_args"].values() if isinstance(v, str)]
-        entries = cache.entries_of(manifest.data.records, paths)
+        entries = cache.entries_of([manifest.data.records], manifest.data_paths)
     else:
         entries = cache.entries()
     counts, sizes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()

@@ -27,6 +27,7 @@ class Command(LightningCLI):
     """Parses, and leaves the building to the workflows. `options` holds the plain result."""
 
     config_folder = ""
+    writes = True
 
     def __init__(self, verb: str, args: list[str]) -> None:
         self.args = _expand(args, self.config_folder)
@@ -45,7 +46,8 @@ class Command(LightningCLI):
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--out", type=Path | None, help="The folder to write.")
+        if self.writes:
+            parser.add_argument("--out", type=Path | None, help="The folder to write.")
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
 

@@ -14,7 +14,9 @@ from ..core.imports import no_code_from_runs
 VERBS = {
     "train": "Train a classifier",
     "adopt": "Take over a model that you trained yourself",
-    "unlearn": "Remove classes or records from a model, with an audit after every epoch",
+    "unlearn": "Remove people, records or classes from a model. A retrain writes a receipt",
+    "verify": "Train a receipt's model again from the retained rows, and compare",
+    "erase": "List or delete Vestige's own copies of those who were forgotten",
     "audit": "Test unlearned models against the original and against retraining",
     "study": "Run a grid of data, methods, requests and seeds, and rank the methods",
     "cache": "List or remove cached data, reference models and outputs",
@@ -24,8 +26,8 @@ USAGE = "\n".join(
         "usage: vestige COMMAND [options]\n",
         *(f"  {verb:9}{summary}" for verb, summary in VERBS.items()),
         "\n`vestige COMMAND --help` lists a command's options.",
-        "Exit codes: 0 done, 1 the run failed, 2 bad input, 3 `audit --require` was not met,",
-        "143 terminated.",
+        "Exit codes: 0 done, 1 the run failed, 2 bad input, 3 `verify` or `audit --require` was",
+        "not met, 143 terminated.",
     ]
 )
 

@@ -9,39 +9,48 @@ from lightning.pytorch.cli import LightningArgumentParser
 from ..auditing.metrics import Diagnostics
 from ..callbacks import StopWhenForgotten
 from ..core.errors import RunError
-from ..core.settings import import_class, plain
+from ..core.settings import class_path, import_class, plain
 from ..datamodules import Request
-from ..lightning_modules import Unlearner
+from ..lightning_modules import Retrain, Unlearner
 from ..recipes.trained import Trained
 from ..reporting.terminal import print_unlearned
 from ..store.run import Run
 from ..workflows import unlearn
 from .cli import SUPPLIED, Command
-from .train import add_metric_argument
+from .train import add_attest_argument, add_metric_argument
 
 
-def add_audit_arguments(parser: LightningArgumentParser) -> None:
+def add_audit_arguments(parser: LightningArgumentParser, references: int | None) -> None:
     parser.add_argument("--original", type=Path | None, help="The run of the model before.")
-    parser.add_class_arguments(Request, "forget", skip={"named"})
+    parser.add_class_arguments(Request, "forget", skip={"named", "details"})
     parser.add_argument(
         "--references",
-        type=int,
-        default=6,
-        help="How many retrained models to compare with. 0 trains no extra model of any kind.",
+        type=int | None,
+        default=references,
+        help="How many retrained models to compare with: 6, except that a retrain needs none. "
+        "0 trains no extra model of any kind.",
     )
     parser.add_class_arguments(Diagnostics, "diagnostics")
     add_metric_argument(parser)
+    add_attest_argument(parser)
+    add_data_argument(parser)
+
+
+def add_data_argument(parser: LightningArgumentParser) -> None:
     parser.add_argument(
         "--data",
         type=dict[str, Any] | None,
-        help="Where the data is now, if it has moved: --data.root PATH.",
+        help="Where the data is now, if it has moved: --data.path FILE or --data.root FOLDER.",
     )
 
 
 class Unlearn(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_subclass_arguments(
-            Unlearner, "model", skip=set(SUPPLIED), help="The method, such as SCRUB."
+            Unlearner,
+            "model",
+            skip=set(SUPPLIED),
+            help="The method, such as SCRUB. By default Retrain.",
         )
         parser.add_argument(
             "--stop",
@@ -51,30 +60,35 @@ class Unlearn(Command):
         parser.add_class_arguments(StopWhenForgotten, "stopping")
         parser.add_argument(
             "--curves",
-            type=Literal["all", "membership", "accuracy"],
-            default="all",
-            help="What to audit after every epoch.",
+            type=Literal["all", "membership", "accuracy"] | None,
+            help="What to audit after every epoch: by default all, but for a retrain accuracy.",
         )
         self.add_tuning_arguments(parser, "the method's main options and the stopping epoch")
-        add_audit_arguments(parser)
+        add_audit_arguments(parser, None)
 
     def presets(self, given: dict[str, Any]) -> list[str]:
-        if not given.get("model"):
-            return []
-        path, original = given["model"]["class_path"], given.get("original")
+        path = (given.get("model") or {}).get("class_path", class_path(Retrain))
+        original = given.get("original")
         kind = "classes" if (given.get("forget") or {}).get("classes") else "records"
         recipe = Run.open(original).manifest.recipe.get("model", {}) if original else {}
         defaults = plain(import_class(path, Unlearner).defaults(kind, recipe))
         return ["--model", json.dumps({"class_path": path, "init_args": defaults})]
 
 
+def _names_method(args: list[str]) -> bool:
+    """On the command line, or in a config."""
+    names = [arg.partition("=")[0] for arg in args]
+    return bool({"--model", "--model.class_path", "--config", "-c"} & set(names))
+
+
 def run(args: list[str]) -> int:
-    cli = Unlearn("unlearn", args)
+    # It goes first, so that `--model.epochs` has a class to go with.
+    cli = Unlearn("unlearn", args if _names_method(args) else ["--model", "Retrain", *args])
     options = cli.options
     if options["stop"] is None and cli.given.get("stopping"):
         options["stop"] = True
     result = unlearn(
-        model=cli.need("model", "--model SCRUB"),
+        model=options["model"],
         forget=Request(**options["forget"]),
         out=cli.need("out", "--out runs/scrub"),
         original=Trained.open(cli.need("original", "--original runs/original"), options["data"]),
@@ -90,6 +104,7 @@ def run(args: list[str]) -> int:
                 "curves",
                 "trainer",
                 "metric",
+                "attest",
                 "seed",
             )
         },
@@ -104,6 +119,9 @@ def run(args: list[str]) -> int:
         print_unlearned(result)
         options = manifest.method["init_args"]
         # A rate of 0, or no epochs, asks for no change.
-        if not manifest.changed and 0 not in (options.get("lr"), options.get("epochs")):
+        if not (manifest.changed or manifest.retrained) and 0 not in (
+            options.get("lr"),
+            options.get("epochs"),
+        ):
             raise RunError("Nothing was forgotten. Try --tune, or another method.")
     return 0

@@ -1,38 +1,68 @@
 """Notice which files the user's code opens."""
 
 import os
+import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-_watchers: list[set[str]] = []
+Opened = dict[str, list[int]]
+"""Each file's size and date when it was first opened. Empty if there was nothing older to read."""
+
+CODE = (".py", ".pyc")
+SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share", sys.prefix, sys.base_prefix)
+
+_watchers: list[tuple[Opened, int]] = []
 
 
 @contextmanager
-def opened_files() -> Iterator[set[str]]:
+def opened_files() -> Iterator[Opened]:
     """The paths that Python opens meanwhile. Libraries that open files from C go unseen."""
     _listen()
-    found: set[str] = set()
-    _watchers.append(found)
+    found: Opened = {}
+    _watchers.append((found, time.time_ns()))
     try:
         yield found
     finally:
         _watchers.pop()
 
 
-def among(opened: set[str], sources: list[Path]) -> list[Path]:
+def among(opened: Iterable[str], sources: Iterable[Path]) -> list[Path]:
     """The sources that were opened, or that hold a file which was."""
-    paths = [Path(name).resolve() for name in opened if not name.endswith((".py", ".pyc"))]
+    paths = [Path(name).resolve() for name in opened]
     return [source for source in sources if any(path.is_relative_to(source) for path in paths)]
+
+
+def users_files(opened: Mapping[str, list[int]]) -> Opened:
+    """Those that were read, other than the system's and the libraries' own."""
+    hidden = f"{Path.home()}{os.sep}."
+    return {
+        name: stamp
+        for name, stamp in opened.items()
+        if stamp and not name.startswith(hidden) and "site-packages" not in name
+        if not any(Path(name).is_relative_to(folder) for folder in SYSTEM if folder != "/usr")
+    }
+
+
+def _stamp(name: str, flags: int, since: int) -> list[int]:
+    with suppress(OSError, ValueError):
+        found = Path(name).stat()
+        reads = not flags & (os.O_WRONLY | os.O_TRUNC)
+        if reads and stat.S_ISREG(found.st_mode) and found.st_size and found.st_mtime_ns < since:
+            return [found.st_size, found.st_mtime_ns]
+    return []
 
 
 @cache
 def _listen() -> None:
     def hear(event: str, arguments: tuple) -> None:
-        if event == "open" and not isinstance(arguments[0], int):
-            for found in _watchers:
-                found.add(os.fsdecode(arguments[0]))
+        if event == "open" and _watchers and not isinstance(arguments[0], int):
+            name = str(Path(os.fsdecode(arguments[0])).absolute())
+            for found, since in _watchers:
+                if name not in found and not name.endswith(CODE):
+                    found[name] = _stamp(name, arguments[2], since)
 
     sys.addaudithook(hear)

@@ -7,6 +7,7 @@ from .datasets.binary_rows import Location30, Purchase100, Texas100
 from .datasets.brain_tumor import BrainTumor
 from .datasets.cifar import CIFAR10, CIFAR100
 from .datasets.covid import COVID19
+from .datasets.customers import Customers
 from .datasets.digits import Digits
 from .datasets.image_folder import ImageFolder
 from .datasets.lightning import LightningData
@@ -29,6 +30,7 @@ __all__ = [
     "Arrays",
     "Batch",
     "BrainTumor",
+    "Customers",
     "DataModule",
     "Digits",
     "FromLightning",

@@ -93,6 +93,8 @@ class DataModule(Settings, LightningDataModule):
         self.feeder: Feeder | None = None
         # Set where `relabelled` has replaced them.
         self.true_labels: np.ndarray | None = None
+        # A run's own preprocessing, where the rows before any request may be gone.
+        self._layout: Preprocessing | None = None
         self._on_device: dict[torch.device, Tensor | None] = {}
         # Views of this data share these.
         self._fitted: dict[str, Preprocessing | None] = {}
@@ -139,6 +141,12 @@ class DataModule(Settings, LightningDataModule):
     def other_preprocessing(self) -> Iterator[tuple[str, "DataModule"]]:
         """The same rows under other common options, to check an adopted model against."""
         return iter(())
+
+    def read_as(self, classes: list[str], fitted: dict[str, Any] | None) -> Self:
+        """With the classes, and the inputs, of a run's model, whichever rows have left since."""
+        if self.records.classes == classes or "classes" not in self.settings():
+            return self
+        return replace(self, classes=tuple(classes))  # type: ignore[call-arg]
 
     def open_questions(self) -> list[Question]:
         return []
@@ -202,8 +210,11 @@ class DataModule(Settings, LightningDataModule):
     def training_on(self, rows: np.ndarray) -> Self:
         """This data with other training rows and nothing to forget."""
         return self.with_rows(
-            replace(self.rows, train=rows, forget=rows[:0], classes=(), before=None)
+            replace(self.rows, train=rows, forget=rows[:0], classes=(), before=None, erased=0)
         )
+
+    def retained_hash(self) -> str:
+        return digest(self.records.contents[self.rows.retain])
 
     def duplicates(self) -> dict[str, list[str]]:
         """The ids of forgotten rows with exact copies in the retain set, and of those copies."""
@@ -228,7 +239,11 @@ class DataModule(Settings, LightningDataModule):
 
     @property
     def first_preprocessing(self) -> Preprocessing | None:
-        return self.fitted_on(self._first_rows)
+        return self._layout or self.fitted_on(self._first_rows)
+
+    def laid_out_as(self, fitted: dict[str, Any] | None) -> Self:
+        """Networks of a fixed width get their inputs in the places of this preprocessing."""
+        return self._view(_layout=self.load_preprocessing(fitted) if fitted else None)
 
     def fitted_on(self, rows: np.ndarray) -> Preprocessing | None:
         if (key := digest(rows)) not in self._fitted:

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
@@ -89,6 +90,12 @@ class Records:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def numbered(self) -> bool:
+        """Whether the ids are only row numbers, which change their meaning with the data."""
+        own = self.ids[self.parts == TRAIN][:100].tolist()
+        return not self.notes.get("id") and own == list(map(str, range(len(own))))
+
     def take(self, rows: np.ndarray) -> np.ndarray:
         return self.x[rows].toarray() if sparse.issparse(self.x) else np.take(self.x, rows, 0)
 
@@ -128,6 +135,22 @@ class Records:
         return cls(x=x, frame=frame, **small, **about)
 
 
+@dataclass(frozen=True)
+class Directory:
+    """The names that a request may use, where those are more than the records' own.
+
+    Attributes:
+        forgotten: Names that earlier requests have removed.
+        former: People whose rows belong to others now.
+    """
+
+    ids: np.ndarray
+    groups: np.ndarray | None
+    notes: dict[str, Any]
+    forgotten: Collection[str] = ()
+    former: Collection[str] = ()
+
+
 def _load_frame(file: Path) -> Any:
     from pyarrow.parquet import ParquetFile
 
@@ -139,6 +162,21 @@ def _load_frame(file: Path) -> Any:
         if kind == "bool" and frame[name].dtype == object:
             frame[name] = frame[name].where(frame[name].notna(), np.nan)
     return frame
+
+
+def is_among(texts: np.ndarray, names: Iterable[str]) -> np.ndarray:
+    """`np.isin`, which would sort all of the texts."""
+    if not (wanted := set(names)):
+        return np.zeros(len(texts), bool)
+    return np.fromiter(map(wanted.__contains__, texts.tolist()), bool, len(texts))
+
+
+def positions_in(known: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Where each id stands among the known ones, or -1."""
+    if np.array_equal(known, ids):
+        return np.arange(len(ids))
+    places = dict(zip(known.tolist(), range(len(known)), strict=True))
+    return np.fromiter(map(places.get, ids.tolist(), repeat(-1)), np.int64, len(ids))
 
 
 def hash_texts(texts: np.ndarray) -> np.ndarray:

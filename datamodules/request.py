@@ -9,7 +9,7 @@ import numpy as np
 from ..core.errors import InputError, listing
 from ..core.settings import plain
 from ..store.ledger import Asked
-from .records import Records
+from .records import Directory, Records, is_among
 from .sampling import shuffled
 from .split import Split
 
@@ -22,7 +22,7 @@ class Request:
 
     Args:
         classes: Class names or numbers. A name wins over a number that is spelled the same.
-        ids: A text or CSV file that names records. In Python, a list will do.
+        ids: A text or CSV file that names records. A list will do: [r17, r18].
         groups: The same for people; all their records are forgotten.
         fraction: A random, stratified share of the training rows.
         riskiest: The share of the training rows that an attack exposes most.
@@ -31,7 +31,10 @@ class Request:
         column: The column of that file to read, if it is not named as in the data.
         exact_spelling: Names in the data that differ from the request's only in case, spaces,
             accents or a number's form are someone else's. By default they stop the run.
-        named: The ids or people that the request came to. A manifest keeps them.
+        allow_unknown: Record names that are not in the data as `not found`, and leave them out
+            if they ever appear. By default they stop the run, as a near match always does.
+        named: The ids or people that the request came to. The ledger keeps them.
+        details: Each name's ticket numbers and dates in the file.
     """
 
     classes: list[int | str] | None = None
@@ -43,7 +46,9 @@ class Request:
     seed: int = 0
     column: str | None = None
     exact_spelling: bool | None = None
+    allow_unknown: bool | None = None
     named: list[str] | None = None
+    details: dict[str, dict[str, str]] | None = None
 
     def __post_init__(self) -> None:
         if sum(getattr(self, way) is not None for way in WAYS) != 1:
@@ -59,6 +64,7 @@ class Request:
 
     def plain(self) -> dict[str, Any]:
         given = {name: plain(value) for name, value in vars(self).items() if value is not None}
+        given.pop("details", None)
         if self.fraction is None:
             del given["seed"]
         return given
@@ -67,27 +73,36 @@ class Request:
         """As a command takes it."""
         return {name: value for name, value in self.plain().items() if name != "named"}
 
-    def resolved(self, records: Records) -> "Request":
-        """With the ids or people read from their file, and every one of them found in the data."""
+    def resolved(self, known: Records | Directory) -> "Request":
+        """With the ids or people read from their file, and every one of them checked."""
         way = "ids" if self.groups is None else "groups"
         source = getattr(self, way)
         if source is None or self.named is not None:
             return self
-        from .readers.names import names_in
+        from .readers.names import as_source, names_in
 
-        is_file = isinstance(source, str | Path)
-        source = Path(source).expanduser().resolve() if is_file else [str(name) for name in source]
-        changes: dict[str, Any] = {
-            way: source,
-            "named": names_in(source, way, self.column, bool(self.exact_spelling), records),
-        }
+        if isinstance(known, Records):
+            known = Directory(known.ids, known.groups, known.notes)
+        source, spelling = as_source(source), bool(self.exact_spelling)
+        found = names_in(source, way, self.column, spelling, known, bool(self.allow_unknown))
+        changes: dict[str, Any] = {way: source, "named": list(found), "details": found}
         return replace(self, **changes)
 
+    def class_indices(self, records: Records) -> tuple[int, ...]:
+        return tuple(sorted({_class_index(records, name) for name in self.classes or ()}))
+
+    def refuse_all(self, selected: int, training_rows: int) -> None:
+        if selected == training_rows:
+            raise InputError(
+                f"The request selects all {training_rows} training rows and leaves nothing to "
+                "retain. Ask for less, or delete the model."
+            )
+
     def summary(self, records: Records, rows: Split) -> Asked:
-        """What was asked, for a reader. `rows` are those after the request."""
+        """For a request of format 1, which kept no ledger. `rows` are those after it."""
         people = None if records.groups is None else set(records.groups[rows.forget].tolist())
-        validation = np.setdiff1d((rows.before or rows).validation, rows.validation)
-        matched = self._names_of(records, np.union1d(rows.forget, validation))
+        names = records.ids if self.groups is None or records.groups is None else records.groups
+        matched = set(names[rows.forget].tolist())
         return Asked(
             **self.options(),
             kind=self.kind,
@@ -96,31 +111,20 @@ class Request:
             people=None if people is None else len(people),
             training_rows=len(rows.train),
             not_in_training=[name for name in self.named or () if name not in matched],
-            validation_rows=len(validation),
         )
-
-    def _names_of(self, records: Records, rows: np.ndarray) -> set[str]:
-        names = records.ids if self.groups is None or records.groups is None else records.groups
-        return set(names[rows.astype(int)].tolist())
 
     def apply(self, records: Records, rows: Split) -> Split:
         """The rows after this request, on top of any that `rows` already has."""
         if self.named is None and (self.ids, self.groups) != (None, None):
             return self.resolved(records).apply(records, rows)
-        train = rows.retain
-        classes = tuple(sorted({_class_index(records, name) for name in self.classes or ()}))
+        train, classes = rows.retain, self.class_indices(records)
         if absent := [label for label in classes if label not in records.y[train]]:
             names = listing(records.classes[label] for label in absent)
             raise InputError(f"No training row is left of class {names}. Name other classes.")
         forget = self._select(records, train, classes)
         if len(forget) == 0 and self.named:
-            if watched := self._names_of(records, rows.validation) & set(self.named):
-                raise InputError(
-                    f"{listing(sorted(watched), 5)} have only validation rows, and a request needs "
-                    "a training row. Add them to one that has, or train again without those rows."
-                )
             raise InputError(
-                f"The forget set is empty: {listing(self.named, 5)} are only held out, or are "
+                f"The forget set is empty: {listing(self.named, 5)} are held out, or are "
                 "forgotten already. This model has no training row of theirs."
             )
         if len(forget) == 0:
@@ -128,11 +132,7 @@ class Request:
                 f"The request selects none of the {len(train)} training rows, so the forget set "
                 "is empty. Ask for more."
             )
-        if len(forget) == len(train):
-            raise InputError(
-                f"The request selects all {len(train)} training rows and leaves nothing to "
-                "retain. Ask for less, or delete the model."
-            )
+        self.refuse_all(len(forget), len(train))
         seen = np.concatenate([train, rows.validation])
         rows = replace(
             rows,
@@ -141,6 +141,7 @@ class Request:
             classes=classes,
             removed_classes=rows.removed_classes + classes,
             before=rows,
+            erased=0,
             validation=rows.validation[~np.isin(records.y[rows.validation], classes)],
         )
         if self.named is not None:
@@ -159,7 +160,7 @@ class Request:
     def _is_named(self, records: Records) -> np.ndarray:
         column = records.ids if self.groups is None else records.groups
         assert column is not None
-        return np.isin(column, self.named or [])
+        return is_among(column, self.named or [])
 
     def _select(self, records: Records, train: np.ndarray, classes: tuple[int, ...]) -> np.ndarray:
         if self.classes is not None:

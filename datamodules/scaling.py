@@ -39,8 +39,9 @@ class TablePreprocessing(Preprocessing):
         def closed(entry: Entry) -> Entry:
             if entry["kind"] != "category":
                 return entry
-            slots = set(entry["categories"])
-            names = [name for name in own[entry["column"]] if name in slots]
+            names = own[entry["column"]]
+            if len(names) > len(entry["categories"]):
+                names = [name for name in names if name in entry["categories"]]
             return entry | {"categories": names + [None] * (len(entry["categories"]) - len(names))}
 
         inputs = self.in_place_of(other).fitted["inputs"]

@@ -3,58 +3,77 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from ..core.errors import listing
 from ..store.files import write_bytes
 from .records import Records
 from .split import Split
 
-SPLITS = ("retain", "test", "unseen", "shadow", "validation")
+# A row's split is a sum of these, since test rows may be the non-members too. 0 is unused.
+TRAIN, TEST, UNSEEN, SHADOW, VALIDATION = 1, 2, 4, 8, 16
+SPLITS = {
+    "train": TRAIN,
+    "test": TEST,
+    "unseen": UNSEEN,
+    "shadow": SHADOW,
+    "validation": VALIDATION,
+}
+LEARNED = TRAIN | VALIDATION
+# In `left`: the row went from the data without a request, and the model was retrained since.
+GONE = -1
+TEXTS = ("ids", "people")
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """The rows that a model still has, by id. Forgotten rows are not among them.
+    """Every row that a model's runs have known, in the order that it was trained on them.
 
     Attributes:
-        people: A hash of each row's person, or of its id where people are not known.
-        splits: Indices into `SPLITS`. A row that is both a test and an unseen row counts as test.
+        contents: 0 for a row that has left, of which nothing but its names is kept.
+        left: The number of the request that removed the row, `GONE`, or 0.
     """
 
     ids: np.ndarray
     contents: np.ndarray
-    people: np.ndarray
     splits: np.ndarray
+    left: np.ndarray
+    people: np.ndarray | None = None
 
     @classmethod
     def of(cls, records: Records, rows: Split) -> Self:
-        splits = np.full(len(records), -1, np.int8)
-        for at, name in reversed(list(enumerate(SPLITS))):
-            splits[getattr(rows, name)] = at
-        used = np.flatnonzero(splits >= 0)
-        return cls(records.ids[used], records.contents[used], records.keys[used], splits[used])
+        first, *later = rows.history()
+        splits, left = splits_of(first, len(records)), np.zeros(len(records), np.int32)
+        for number, after in enumerate(later, 1):
+            kept = splits_of(after, len(records))
+            kept[after.forget] = 0
+            left[(left == 0) & (splits > 0) & (kept == 0)] = number
+            splits = np.where(left == 0, kept, splits)
+        return cls(records.ids, records.contents * (left == 0), splits, left, records.groups)
 
     def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {k: v for k, v in vars(self).items() if v is not None}
+        for name in arrays.keys() & TEXTS:
+            # NumPy's own text takes four bytes a letter, for the longest name in every row.
+            text = "\0".join(arrays[name].tolist()).encode(errors="surrogateescape")
+            arrays[name] = np.frombuffer(text, np.uint8)
         buffer = io.BytesIO()
-        np.savez(buffer, **vars(self))
+        np.savez(buffer, **arrays)
         write_bytes(path, buffer.getbuffer())
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with np.load(path) as arrays:
-            return cls(**arrays)
+        with np.load(path) as stored:
+            arrays = dict(stored)
+        for name in arrays.keys() & TEXTS:
+            text = arrays[name].tobytes().decode(errors="surrogateescape")
+            arrays[name] = np.array(text.split("\0"), str)
+        return cls(**arrays)
 
-    def changes(self, now: Records) -> list[str]:
-        """What has become of these rows, in words."""
-        _, ours, theirs = np.intersect1d(self.ids, now.ids, assume_unique=True, return_indices=True)
-        found = {
-            "are gone": np.delete(self.ids, ours),
-            "have other values": self.ids[ours][self.contents[ours] != now.contents[theirs]],
-            "belong to someone else": self.ids[ours][self.people[ours] != now.keys[theirs]],
-        }
-        return [
-            f"{len(ids)} rows {how} ({listing(ids, 3)})" for how, ids in found.items() if len(ids)
-        ]
+
+def splits_of(rows: Split, count: int) -> np.ndarray:
+    splits = np.zeros(count, np.uint8)
+    for name, flag in SPLITS.items():
+        splits[getattr(rows, name)] |= flag
+    return splits

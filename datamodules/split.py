@@ -1,6 +1,6 @@
 """Which rows play which part."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -24,6 +24,7 @@ class Split:
         classes: The classes that the current request removes.
         removed_classes: The classes that this and earlier requests removed.
         before: The rows before the current request.
+        erased: How many training rows of the current request the data no longer has as they were.
     """
 
     train: np.ndarray
@@ -35,6 +36,7 @@ class Split:
     removed_classes: tuple[int, ...] = ()
     before: "Split | None" = None
     validation: np.ndarray = field(default_factory=no_rows)
+    erased: int = 0
 
     def history(self) -> list["Split"]:
         """The rows before any request, and after each."""
@@ -45,7 +47,17 @@ class Split:
 
     @cached_property
     def retain(self) -> np.ndarray:
-        return np.setdiff1d(self.train, self.forget, assume_unique=True)
+        return self.train[~self.is_forgotten(self.train)] if len(self.forget) else self.train
+
+    def without(self, rows: np.ndarray) -> "Split":
+        """As if these forgotten rows had been erased, whichever request they belong to."""
+        found = None
+        for step in self.history():
+            train, forget = (some[~np.isin(some, rows)] for some in (step.train, step.forget))
+            erased = step.erased + len(step.forget) - len(forget)
+            found = replace(step, train=train, forget=forget, erased=erased, before=found)
+        assert found is not None
+        return found
 
     def is_forgotten(self, rows: np.ndarray) -> np.ndarray:
         return self._forgotten.take(rows, mode="clip")

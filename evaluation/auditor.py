@@ -131,7 +131,14 @@ class Auditor:
                 "The model shows only its outputs, and masking those would pass any test of them. "
                 "For a class, give the recipe an `expose` method."
             )
-        if len(self.eval_set.unseen) == 0:
+        if (rows := self.data.rows).erased or len(rows.forget) == 0:
+            criteria.obstacles[:] = [
+                f"The tests need the forgotten rows, and {rows.erased:,} of them have been erased "
+                "or changed."
+                if rows.erased
+                else "The model had no training row of this request that the data still has."
+            ]
+        elif len(self.eval_set.unseen) == 0:
             criteria.obstacles[:] = [
                 "There are no held-out rows to compare with. Those of a request about people must "
                 "belong to people with no training row."

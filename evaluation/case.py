@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from ..core.errors import InputError
 from ..datamodules import DataModule, Request
+from ..datamodules.records import positions_in
+from ..datamodules.snapshot import Snapshot
 from ..recipes import Training
+from ..recipes.format_1 import is_unchanged
 from ..recipes.trained import Trained, ancestors, network_of
-from ..store.ledger import Entry
-from ..store.run import Run
+from ..store.ledger import Entry, Ledger
+from ..store.manifest import Doubt
+from ..store.run import SNAPSHOT, Run
 
 RESERVED = ("original", "retrain", "masked logit", "last-layer LEACE")
 FROM_MANIFEST = ("method", "status", "epoch", "stop_reason", "cost", "seed", "quality")
@@ -28,6 +33,11 @@ class Candidate:
     weights: str
     run: Run | None = None
 
+    def doubts(self, attest: str | None) -> list[Doubt]:
+        """Those of its own run that the audit's statement does not answer."""
+        own = self.run.manifest.doubts if self.run else []
+        return [doubt for doubt in own if not (attest and doubt.answer == "attest")]
+
     def about(self) -> dict[str, Any]:
         """Its fields in the report."""
         made = (
@@ -42,15 +52,21 @@ class Case:
 
     Attributes:
         data: The data, with the latest request on it.
-        requests: All requests so far, the oldest first.
+        ledger: Its last request is the one to audit.
         parents: The run that each request was made of; None if it is gone.
+        rows_remain: Whether the data still has any row that a request rules out.
     """
 
     recipe: Training
     data: DataModule
-    requests: list[Entry]
+    ledger: Ledger
     parents: list[Run | None]
     candidates: list[Candidate]
+    rows_remain: bool
+
+    @property
+    def requests(self) -> list[Entry]:
+        return self.ledger.requests
 
     def network_before(self, request: int) -> nn.Module | None:
         run = self.parents[request]
@@ -61,7 +77,7 @@ class Case:
         paths = [str(candidate.path) for candidate in self.candidates]
         if self.candidates[0].run or not self.parents[-1]:
             return {"runs": paths}
-        forget = Request(**self.requests[-1].request()).options()
+        forget = self.requests[-1].asked.options()
         return {"weights": paths, "original": str(self.parents[-1].path), "forget": forget}
 
 
@@ -84,21 +100,39 @@ def case_of_runs(paths: Sequence[Path | str], moved: dict[str, Any] | None) -> C
         )
         for name, run in zip(names_for([run.path for run in runs]), runs, strict=True)
     ]
-    requests = first.run.manifest.requests
-    return Case(first.recipe, first.data, requests, ancestors(first.run), candidates)
+    parents = ancestors(first.run)
+    data, remain = _unaltered(first.data, parents), first.matching.rows_remain
+    return Case(first.recipe, data, first.ledger, parents, candidates, remain)
 
 
 def case_of_weights(original: Trained, request: Request, files: Sequence[Path | str]) -> Case:
-    request = request.resolved(original.data.records)
-    data, paths = original.data.forgetting(request), [Path(f).expanduser().resolve() for f in files]
+    answer, data = original.answer(request, anew=False)
+    paths = [Path(file).expanduser().resolve() for file in files]
     candidates, before = [], original.network()
     for name, path in zip(names_for(paths), paths, strict=True):
         network, found = original.recipe.read(path, data, before)
         candidates.append(Candidate(name, network, path, found))
-    requests = [*original.run.manifest.requests, Entry(**request.plain())]
-    return Case(
-        original.recipe, data, requests, [*ancestors(original.run), original.run], candidates
-    )
+    parents = [*ancestors(original.run), original.run]
+    ledger = original.ledger.plus(answer.entry)
+    data, remain = _unaltered(data, parents), answer.after.rows_remain
+    return Case(original.recipe, data, ledger, parents, candidates, remain)
+
+
+def _unaltered(data: DataModule, parents: Sequence[Run | None]) -> DataModule:
+    """A forgotten row that was blanked or edited since would pass any test, so it counts as gone.
+
+    Only the run before its request still has its hash.
+    """
+    records, altered = data.records, []
+    for rows, run in zip(data.rows.history()[1:], parents, strict=True):
+        if run and len(rows.forget) and run.manifest.data.records != records.fingerprint:
+            if run.manifest.format == 1:
+                altered += [rows.forget] * (not is_unchanged(data, run))
+                continue
+            then = Snapshot.load(run.checked(SNAPSHOT))
+            at = positions_in(then.ids, records.ids[rows.forget])
+            altered.append(rows.forget[then.contents[at] != records.contents[rows.forget]])
+    return data.with_rows(data.rows.without(np.concatenate(altered))) if altered else data
 
 
 def names_for(paths: Sequence[Path]) -> list[str]:

@@ -1,37 +1,38 @@
-"""The copies of forgotten data that an audit knows of."""
+"""Where forgotten data, or what was learned from it, still is."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 from ..store import cache
-from .case import Case
-from .report import Copy
+from ..store.ledger import Entry
+from ..store.receipt import Copy
+from ..store.run import Run
+
+OLD_MODEL = "An earlier model, which learned from the rows."
 
 
-def remaining_copies(case: Case, report_folder: str) -> list[Copy]:
-    """Where the forgotten data, or what was learned from it, still is."""
-    places: list[tuple[object, str]] = [(path, "The data itself.") for path in case.data.sources()]
-    files = (getattr(request, way) for request in case.requests for way in ("ids", "groups"))
-    places += [(file, "The request.") for file in files if isinstance(file, str)]
-    if len(case.requests) > 1:
-        places.append(
-            ("Reports of earlier requests", "Their retrained model learned from this data.")
-        )
-    for run in filter(None, case.parents):
-        places.append((run.path, "An earlier model and its checkpoints, which learned from it."))
-        if source := run.manifest.source:
-            places.append((source, "The checkpoint that was adopted."))
-    for run in (candidate.run for candidate in case.candidates if candidate.run):
-        if run.manifest.format == 1 and run.checkpoint.exists():
-            what = "Optimiser state and earlier epochs. Safe to delete now."
-            places.append((run.checkpoint.parent, what))
-        if any(request.named for request in case.requests):
-            places.append(
-                (run.path / "manifest.json", "The ids, kept so that they stay forgotten.")
-            )
-    if entries := cache.entries_of(case.data.records.fingerprint, case.data.sources()):
-        what = (
-            f"Decoded rows, models and outputs: {len(entries)} entries. "
-            "The command vestige cache removes them."
-        )
-        places.append((cache.root(), what))
-    if case.data.rows.kind == "records":
-        places.append((report_folder, "This report names the records."))
+def remaining_copies(
+    run: Run, earlier: Sequence[Path], sources: Sequence[Path], entry: Entry, rows_remain: bool
+) -> list[Copy]:
+    """`run` descends from all the `earlier` runs, or is the last of them."""
+    places: list[tuple[object, str]] = []
+    if rows_remain:
+        places += [(path, "Your data, which still has their rows.") for path in sources]
+    if isinstance(file := entry.asked.ids or entry.asked.groups, str):
+        places.append((file, "Your request file."))
+    first = next(iter(run.lineage(1)), run)
+    if first and first.manifest.source and Path(first.manifest.source).exists():
+        places.append((first.manifest.source, "Your own model, from before any request."))
+    places += [(path, OLD_MODEL) for path in earlier]
+    if cache.root().exists():
+        places.append((cache.root(), "Vestige's cache of decoded rows, models and outputs."))
+    if entry.named:
+        places.append((run.path, "Their names and row ids, kept so that they stay forgotten."))
     return [Copy(path=str(path), holds=what) for path, what in places]
+
+
+def earlier_models(run: Run) -> list[Path]:
+    """The folders in a run's lineage that still have their model. No manifest is opened."""
+    places = (run.places_of(link) for link in run.manifest.lineage)
+    name = run.manifest.files[0]
+    return [found[0] for found in places if found and (found[0] / name).exists()]

@@ -10,34 +10,35 @@ from torch import nn
 
 from ..auditing import Outputs
 from ..auditing.evidence import Test
-from ..auditing.verdict import Judgement, Verdict
+from ..auditing.verdict import TOLERANCE, Judgement, Verdict
 from ..core.inputs import same_inputs
 from ..datamodules import DataModule
 from ..lightning_modules.outcome import Outcome, same_parameters
 from ..lightning_modules.refitting import running_statistics
 from ..networks.notes import noted
 from ..recipes.model import RecipeModel
+from ..store.ledger import Ledger
 from .auditor import Auditor
 from .report import Fault, Judged
 
 UNCHANGED = "Nothing was unlearned: these are the original's weights."
+EXACT = "It was trained from the start without the forgotten rows, and so was its preprocessing."
+# A test overturns a retrain's provenance only with this p, on the rows of this many people.
+OVERWHELMING, LEAST_PEOPLE = 1e-4, 20
 
 
 @dataclass(frozen=True)
 class Decision:
-    """A model's verdict, with its `faults` and its verdicts on the `earlier` requests.
-
-    `exact` says that it was made without the forgotten rows, and that nothing speaks against that.
-    """
+    """A model's verdict, with its `faults` and its verdicts on the `earlier` requests."""
 
     judgement: Judgement
-    exact: bool
     faults: list[Fault]
     earlier: list[Judgement]
 
     def entry(self, **about: Any) -> Judged:
         about["changed"] = all(fault.reason != UNCHANGED for fault in self.faults)
-        return Judged(**vars(self.judgement), exact=self.exact, faults=self.faults, **about)
+        exact = self.judgement.verdict == "exact"
+        return Judged(**vars(self.judgement), exact=exact, faults=self.faults, **about)
 
 
 def decide_on(
@@ -45,23 +46,90 @@ def decide_on(
     outputs: Outputs,
     auditor: Auditor,
     earlier: Sequence[Auditor],
+    exact: bool,
     extra: Sequence[Test] = (),
+    ledger: Ledger | None = None,
 ) -> Decision:
-    faults = faults_of(network, outputs, auditor)
-    exact = Outcome.of(network).exact and not faults and not auditor.doubts
-    judgement, objections, rechecked = auditor.judge(outputs, extra, exact), list(faults), []
+    """`exact` says that the model's provenance is in order. The `ledger` has earlier verdicts."""
+    faults, ledger = faults_of(network, outputs, auditor), ledger or Ledger()
+    judgement = auditor.judge(outputs, extra, exact and not faults)
+    if exact and not faults and (reason := _knows_rows(judgement, auditor)):
+        faults.append(Fault(verdict="residual", reason=reason))
+    if exact and not faults:
+        rechecked = [Judgement("exact", [EXACT], _retest(then, network).tests) for then in earlier]
+        return Decision(_exact(judgement, auditor), [], rechecked)
+
+    objections, rechecked = list(faults), []
     for number, then in enumerate(earlier, 1):
-        found = then.judge(then.observe(network), exact=exact)
-        if found.verdict == "residual":
+        found, kept = _retest(then, network), ledger.last_verdict(number)
+        if kept and kept[0] == "exact" and not auditor.doubts:
+            reason = f"It descends from a model that was retrained without them on {kept[1]}."
+            found = Judgement("exact", [reason], found.tests)
+        elif found.verdict == "residual":
             reason = f"Earlier request {number} fails a test. {found.reasons[len(auditor.doubts)]}"
             objections.append(Fault(verdict="residual", reason=reason))
-        for fault in faults:
+        elif _untestable(then) and kept and kept[0] != "exact":
+            reason = f"Its rows are gone, so it keeps its verdict of {kept[1]}: {kept[0]}."
+            found = Judgement(kept[0], [reason], found.tests)
+            if kept[0] == "residual":
+                reason = f"Earlier request {number}: {reason} Only a retrain can settle it."
+                objections.append(Fault(verdict="residual", reason=reason))
+        for fault in faults if found.verdict != "exact" else ():
             found = found.objected("inconclusive", fault.reason)
         rechecked.append(found)
+    if _untestable(auditor) and (kept := ledger.last_verdict(len(earlier) + 1)):
+        reason = f"Before the rows were erased, an audit on {kept[1]} said: {kept[0]}."
+        verdict: Verdict = "residual" if kept[0] == "residual" else "inconclusive"
+        objections += [Fault(verdict=verdict, reason=reason)] * (kept[0] != "exact")
     # The gravest goes last, and so stands first.
     for fault in sorted(objections, key=lambda fault: fault.verdict == "residual"):
         judgement = judgement.objected(fault.verdict, fault.reason)
-    return Decision(judgement, exact, faults, rechecked)
+    return Decision(judgement, faults, rechecked)
+
+
+def _retest(then: Auditor, network: nn.Module) -> Judgement:
+    if len(then.data.rows.forget) == 0:
+        return Judgement("inconclusive", ["The data has none of its rows, so no test was run."], [])
+    return then.judge(then.observe(network))
+
+
+def _untestable(auditor: Auditor) -> bool:
+    return bool(auditor.data.rows.erased) or len(auditor.data.rows.forget) == 0
+
+
+def _exact(tested: Judgement, auditor: Auditor) -> Judgement:
+    """The tests only add to what provenance shows."""
+    if differing := [test.title for test in tested.tests if test.differs]:
+        found = (
+            f"It differs from the references in {differing[0]}. Chance does that in up to 1 audit "
+            "in 20, and so do other training settings. That is no trace of the rows."
+        )
+    elif tested.tests:
+        found = f"None of {len(tested.tests)} tests objects."
+    else:
+        found = f"No test was run. {auditor.criteria.obstacles[0]}" if _untestable(auditor) else ""
+    return Judgement("exact", [*filter(None, [EXACT, found]), *auditor.doubts], tested.tests)
+
+
+def _knows_rows(tested: Judgement, auditor: Auditor) -> str | None:
+    """Whether a test finds half the original's gap or more, beyond any chance."""
+    people = set(auditor.data.records.keys[auditor.eval_set.rows[auditor.eval_set.forget]])
+    suspect = [
+        test
+        for test in tested.tests
+        if test.name in ("margin/auc", "rmia/auc", "accuracy/forget_unseen")
+        if test.p < OVERWHELMING and test.gap > TOLERANCE
+    ]
+    if not suspect or len(people) < LEAST_PEOPLE or "original" not in auditor.controls:
+        return None
+    gaps = {test.name: test.gap for test in auditor.judge(auditor.controls["original"]).tests}
+    for test in suspect:
+        if test.gap >= gaps.get(test.name, 0) / 2 > 0:
+            return (
+                f"It is said to be retrained, yet knows the rows beyond any chance: {test.title} "
+                f"is {test.value:.3f}, against {test.retrain:.3f}."
+            )
+    return None
 
 
 def faults_of(network: nn.Module, outputs: Outputs, auditor: Auditor) -> list[Fault]:
@@ -84,7 +152,7 @@ def faults_of(network: nn.Module, outputs: Outputs, auditor: Auditor) -> list[Fa
         or np.array_equal(outputs.logits, auditor.controls["original"].logits)
     )
     # Trees that are trained anew without a few rows may well come out the same.
-    if not outcome.changed or (same and not outcome.exact):
+    if (same or not outcome.changed) and not outcome.exact:
         found.append(("residual", UNCHANGED))
     return [Fault(verdict=verdict, reason=reason) for verdict, reason in found]
 
@@ -94,7 +162,9 @@ def earlier_auditors(latest: Auditor, originals: Sequence[nn.Module | None]) -> 
     now, found = latest.data.rows, []
     for rows, original in zip(now.history()[1:-1], originals, strict=True):
         train = np.union1d(now.retain, rows.forget)
-        then = replace(now, train=train, forget=rows.forget, classes=rows.classes)
+        then = replace(
+            now, train=train, forget=rows.forget, classes=rows.classes, erased=rows.erased
+        )
         found.append(replace(latest, data=latest.data.with_rows(then), original=original))
     return found
 
@@ -126,6 +196,8 @@ def _keeps_statistics(network: nn.Module, auditor: Auditor) -> bool:
 
 
 def _preprocessing_faults(network: nn.Module, data: DataModule) -> list[tuple[Verdict, str]]:
+    if noted(network, "fitted_on_retained"):
+        return []
     own, clean = data.for_network(network).preprocessing, data.fitted_on(data.rows.retain)
     if own is None or clean is None or own.is_part_of(clean):
         return []

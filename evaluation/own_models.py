@@ -23,7 +23,9 @@ from ..networks.running import has_layers
 from ..networks.taps import check_layers
 from ..recipes import OwnTraining, Training
 from ..recipes.model import RecipeModel
+from ..store.manifest import Start
 from .observe import logits_of
+from .preflight import Problems
 from .references import references, train_all
 from .start import shuffled_fit, start_of
 
@@ -48,9 +50,23 @@ def with_activation(recipe: OwnTraining, model: RecipeModel, data: DataModule) -
     return replace(recipe, activation=model.activation)
 
 
-def problems_with(
+def examined(
     recipe: OwnTraining, model: RecipeModel, data: DataModule, device: torch.device
-) -> list[str]:
+) -> Start | None:
+    """Refuse a recipe that is unsound. What is found of a closed `fit` holds for later requests."""
+    Problems(_problems_with(recipe, model, data)).raise_any()
+    if recipe.shows_start:
+        # Whether such weights know the rows is a question for each request.
+        few = sample(data.records, data.rows.retain, max(TRIAL_ROWS, 2 * data.num_classes), "trial")
+        train_all(recipe, data, [(few, 0)], {"accelerator": device.type}, "Check of the recipe")
+        return None
+    start = start_of(recipe, data, model, device)
+    if start.doubt:
+        raise InputError(start.doubt.reason)
+    return start
+
+
+def _problems_with(recipe: OwnTraining, model: RecipeModel, data: DataModule) -> list[str]:
     """Try each of the recipe's methods, so that none fails one command later."""
     rows, name, problems = data.rows.retain[:ROWS], type(recipe.code).__name__, []
     own = model.logits(data, rows)
@@ -67,12 +83,6 @@ def problems_with(
         recipe.save(model, Path(folder))
         if not _same(own, recipe.restore(Path(folder), data).logits(data, rows)):
             problems.append(f"{name}.load does not give back the model that {name}.save wrote.")
-    if recipe.shows_start:
-        # Whether such weights know the rows is a question for each request.
-        few = sample(data.records, data.rows.retain, max(TRIAL_ROWS, 2 * data.num_classes), "trial")
-        train_all(recipe, data, [(few, 0)], {"accelerator": device.type}, "Check of the recipe")
-    elif doubt := start_of(recipe, data, model, device).doubt:
-        problems.append(doubt)
     return problems
 
 

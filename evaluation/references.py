@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from ..core.errors import InputError
-from ..core.watching import among, opened_files
+from ..core.watching import Opened, among, opened_files, users_files
 from ..datamodules import DataModule
 from ..datamodules.sampling import partition
 from ..recipes import Training
@@ -21,6 +21,7 @@ from ..store.files import read_json, write_json
 from ..store.hashing import derive_seed, digest
 from .shadows import SHADOWS, Shadow
 
+REFERENCES = 6
 # The MIA-defence paper fits its forest on this share of the shadow rows.
 FITTED = 0.8
 
@@ -31,7 +32,7 @@ class Reference:
 
     Attributes:
         seconds: Its share of the training time, and `stack` the seeds that shared it, if any.
-        opened: The data's files that its training opened by itself.
+        opened: The data's files that its training opened by itself, and `read` the user's others.
     """
 
     recipe: Training
@@ -40,6 +41,7 @@ class Reference:
     seconds: float
     stack: list[int]
     opened: list[str]
+    read: Opened
 
     @property
     def seed(self) -> int:
@@ -78,8 +80,8 @@ def references(
     return train_all(recipe, data, jobs, trainer or {}, "Reference")
 
 
-def check_count(count: int) -> None:
-    if not 0 <= count <= 1000:
+def check_count(count: int | None) -> None:
+    if count is None or not 0 <= count <= 1000:
         raise InputError(f"--references must lie between 0 and 1000, not {count}.")
 
 
@@ -127,7 +129,7 @@ def train_all(
                 name = f"{title} {numbers} of {len(jobs)}" if len(jobs) > 1 else title
                 with opened_files() as opened:
                     for result in recipe.train(missing, options, name) if missing else ():
-                        _store(recipe, result, among(opened, data.sources()), missing)
+                        _store(recipe, result, dict(opened), missing)
     folders = (cache.locate("models", job.key) for job in jobs)
     return [
         Reference(recipe, job, folder, **read_json(folder / "cost.json"))
@@ -146,11 +148,12 @@ def _to_train(group: list[Job]) -> list[Job]:
     ]
 
 
-def _store(recipe: Training, result: Result, opened: list[Path], together: list[Job]) -> None:
+def _store(recipe: Training, result: Result, opened: Opened, together: list[Job]) -> None:
     def build(folder: Path) -> str:
         recipe.save(result.network, folder)
         about = {"seconds": result.seconds, "stack": [j.seed for j in together if result.stacked]}
-        write_json(folder / "cost.json", about | {"opened": list(map(str, opened))})
+        sources = list(map(str, among(opened, result.job.data.sources())))
+        write_json(folder / "cost.json", about | {"opened": sources, "read": users_files(opened)})
         return result.job.data.records.fingerprint
 
     cache.fetch("models", result.job.key, build)

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from ..auditing.verdict import TestResult, Verdict
+from ..auditing.verdict import TestResult
 from ..core.settings import Spec
-from ..store.ledger import Asked
+from ..store.ledger import Asked, Verdict
 from ..store.manifest import Cost, DataSummary, Quality
+from ..store.receipt import Copy
 from ..store.typed import Typed
 
 
@@ -68,11 +69,6 @@ class Recheck(Typed):
 
     request: Audited
     candidates: list[Judged]
-
-
-class Copy(Typed):
-    path: str
-    holds: str
 
 
 class ExposureChange(Typed):

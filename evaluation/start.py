@@ -4,25 +4,29 @@ If they do, so does every reference, and no comparison with the references can c
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.linear_model import RidgeCV
 from torch import nn
 
 from ..auditing import Undefined, attacks
-from ..auditing.statistics import auc, skill
+from ..auditing.statistics import lead, skill
 from ..core.errors import InputError, listing
 from ..core.watching import among, opened_files
 from ..datamodules import DataModule
 from ..datamodules.sampling import per_class, sample
+from ..lightning_modules.outcome import given_weights
 from ..networks import Taps
 from ..networks.running import copy_of, moved
 from ..networks.taps import INPUT, weighted_layers
 from ..recipes import BuiltInTraining, Training
 from ..recipes.trained import Trained
 from ..store.hashing import derive_seed
+from ..store.manifest import Doubt, Start
 from ..store.run import Run
 from ..store.weights import file_and_key
 from .observe import logits_of, read
@@ -33,8 +37,7 @@ EXAMPLES_PER_CLASS = 20
 # A random network can happen to suit an easy task, but hardly this many in a row.
 SEEDS = 12
 LEAST_SKILL = 0.05
-# Training rows stand out from held-out ones: by this many standard errors, and blatantly.
-SIGNIFICANT, BLATANT_AUC = 4, 0.6
+BLATANT_AUC = 0.6
 SHUFFLED_ROWS = 300
 REMEDY = (
     "Train from weights that never saw this data, and from no other file. If that is so, say how "
@@ -46,15 +49,14 @@ STATED = (
 )
 
 
-@dataclass(frozen=True)
-class Start:
-    """Either the `doubt` about the starting weights, or the `basis` for trusting them.
+READS_DATA = (
+    "The project's datamodule still reads the forgotten rows, and whatever it fits on all that it "
+    "reads, such as a mean or a vocabulary, holds them."
+)
 
-    Weights that are drawn at random need neither.
-    """
 
-    doubt: str | None = None
-    basis: str | None = None
+def doubted(reason: str, attestable: bool = False) -> Start:
+    return Start(doubt=Doubt(reason=reason, answer="attest" if attestable else None))
 
 
 def start_of(
@@ -63,21 +65,28 @@ def start_of(
     trained: nn.Module,
     device: torch.device,
     attest: str | None = None,
+    occasion: object = None,
 ) -> Start:
-    """For what the recipe starts from, and all the rows that have been forgotten so far."""
-    found = _start_of(recipe, data, trained, device, attest or recipe.attest)
-    return Start(found.doubt, " ".join(filter(None, (found.basis, recipe.assumes))) or None)
+    """For what the recipe starts from, and all the rows that have been forgotten so far.
+
+    Fits that were made for another `occasion` are not taken from the cache.
+    """
+    attest = attest or recipe.attest
+    if recipe.shows_start:
+        found = _examine_weights(recipe, data, trained, device, attest)
+    else:
+        fit = partial(shuffled_fit, recipe, data, device=device, occasion=occasion)
+        found = _examine_fit(fit, data, trained, device, attest).updated(files=fit(0).read)
+    return found.updated(code=recipe.code_hash())
 
 
-def _start_of(
+def _examine_weights(
     recipe: Training, data: DataModule, trained: nn.Module, device: torch.device, attest: str | None
 ) -> Start:
-    if not recipe.shows_start:
-        return _examine_fit(recipe, data, trained, device, attest)
     earlier = _run_behind(recipe)
     seen = earlier and _trained_on_forgotten(earlier, data)
     if earlier and seen:
-        return Start(
+        return doubted(
             f"The starting weights come from {earlier.run.path}, which trained on forgotten rows, "
             "so every retrain knows them too. Forget them there first, and train from the result."
         )
@@ -101,14 +110,14 @@ def _start_of(
 
 
 def shuffled_fit(
-    recipe: Training, data: DataModule, number: int, device: torch.device
+    recipe: Training, data: DataModule, number: int, device: torch.device, occasion: object = None
 ) -> Reference:
     """The recipe on a few rows with shuffled labels, from which it can learn nothing true."""
     rows, labels = _shuffled_rows(data), data.records.y.copy()
     rng = np.random.default_rng(number)
     for some in (rows, data.rows.validation):
         labels[some] = rng.permutation(labels[some])
-    job, options = (rows, derive_seed("shuffled", number)), {"accelerator": device.type}
+    job, options = (rows, derive_seed("shuffled", number, occasion)), {"accelerator": device.type}
     return train_all(recipe, data.relabelled(labels), [job], options, "Check on shuffled labels")[0]
 
 
@@ -120,14 +129,18 @@ def _shuffled_rows(data: DataModule) -> np.ndarray:
 
 
 def _examine_fit(
-    recipe: Training, data: DataModule, trained: nn.Module, device: torch.device, attest: str | None
+    fit: Callable[[int], Reference],
+    data: DataModule,
+    trained: nn.Module,
+    device: torch.device,
+    attest: str | None,
 ) -> Start:
     """The user's `fit` is closed, so it is known by what it learns where there is nothing to."""
-    fits = [shuffled_fit(recipe, data, number, device) for number in range(2)]
+    fits = [fit(0), fit(1)]
     rows = data.rows.retain[:ROWS]
-    first, second = (logits_of(fit.network, data, rows) for fit in fits)
+    first, second = (logits_of(one.network, data, rows) for one in fits)
     if np.array_equal(first, second) and np.ptp(first, 0).max() > 0:
-        return Start(
+        return doubted(
             "The recipe's fit gives the same model whatever labels it is given, so it ignores its "
             "rows, and no retrain would forget anything. Make it train on `rows` alone."
         )
@@ -138,7 +151,7 @@ def _examine_fit(
     )
     subject = "Trained on shuffled labels, the recipe's models"
     return examine_start(
-        lambda k: shuffled_fit(recipe, data, k, device).network,
+        lambda k: fit(k).network,
         others,
         trained,
         device,
@@ -153,10 +166,11 @@ def _reading(files: Sequence[Path | str], who: str, attest: str | None) -> Start
     found = f"{who} opens {listing(files)} by itself"
     if attest:
         return Start(basis=f"{found}. {STATED} “{attest}”")
-    return Start(
+    return doubted(
         f"{found}, so whatever it computes from there holds the forgotten rows. Have it use only "
         "the rows that it is given, and `self.validation`. If it takes no values from there, say "
-        "so with --attest 'TEXT'."
+        "so with --attest 'TEXT'.",
+        attestable=True,
     )
 
 
@@ -171,19 +185,19 @@ def examine_start(
     """`fresh` makes the starting network for a seed, and `trained` shows what knowing means."""
     trial = _Trial(data, trained, device)
     start = fresh(0)
-    given = _given(start, fresh(1))
+    given = given_weights(start, fresh(1))
     names_labels = trial.predicts(start) and all(trial.predicts(fresh(k)) for k in range(1, SEEDS))
     if not (given or names_labels):
         return Start()
     views = [trial.logits(start)] if names_labels else []
     if given:
-        views.append(trial.nearest_means(start, given))
+        views.append(trial.nearest_means(trial.features(start, given)))
     forgotten, retained = (
         max(trial.advantage(view, rows) for view in views)
         for rows in (trial.forgotten, trial.retained)
     )
     if forgotten >= BLATANT_AUC:
-        return Start(
+        return doubted(
             f"{subject} already tell the forgotten rows from held-out ones (AUC "
             f"{forgotten:.2f}), so every retrain may know them too. Start from weights that never "
             "saw this data, or hold out rows that are like the training rows."
@@ -201,9 +215,10 @@ def examine_start(
         )
     if attest:
         return Start(basis=f"{subject} {found}. {STATED} “{attest}”")
-    return Start(
+    return doubted(
         f"{subject} {found}, so they may have learned from the forgotten rows, and every retrain "
-        f"with them. {REMEDY}"
+        f"with them. {REMEDY}",
+        attestable=True,
     )
 
 
@@ -237,14 +252,17 @@ class _Trial:
         sets = [self.training, *([self.forgotten] if len(self.forgotten) >= 100 else [])]
         return any(self.skill(logits, at) > max(least, LEAST_SKILL) for at in sets)
 
-    def nearest_means(self, network: nn.Module, given: set[str]) -> np.ndarray:
-        """Scores of a classifier on what the given layers compute, from a few examples."""
+    def features(self, network: nn.Module, given: set[str]) -> np.ndarray:
+        """What the given layers compute, standardised."""
         layers = list(weighted_layers(network, self.data.example_for(network)))
         last = max((k for k, name in enumerate(layers) if f"{name}.weight" in given), default=-1)
         taps = Taps({"h": [layers[min(last + 1, len(layers) - 1)] + INPUT]})
         with moved([network], self.device):
             x = np.nan_to_num(read(network, self.data, self.rows, taps)["h"].astype(float))
-        x = (x - x.mean(0)) / np.maximum(x.std(0), 1e-9)
+        return (x - x.mean(0)) / np.maximum(x.std(0), 1e-9)
+
+    def nearest_means(self, x: np.ndarray) -> np.ndarray:
+        """Scores of a classifier on the features, from a few examples."""
         members = np.eye(self.data.num_classes)[self.labels[self.examples]]
         means = members.T @ x[self.examples] / np.maximum(members.sum(0), 1)[:, None]
         return (x @ means.T - np.square(means).sum(1) / 2) / np.sqrt(x.shape[1])
@@ -253,14 +271,18 @@ class _Trial:
         """The AUC of members against held-out rows if it is significant, and else 0.5."""
         margins = attacks.logit_margin(np.nan_to_num(scores), self.labels)
         try:
-            found = auc(margins, members, self.unseen, self.labels)
+            found = lead(
+                margins, members, self.unseen, self.labels, self.data.records.keys[self.rows]
+            )
         except Undefined:
             return 0.5
-        # A handful of rows can show no spread, so the error is at least that of random ranks.
-        people = self.data.records.keys[self.rows]
-        least = (1 / len(set(people[members])) + 1 / len(set(people[self.unseen]))) / 12
-        error = np.sqrt(max(found.variance(people), least))
-        return found.value if found.value - 0.5 > SIGNIFICANT * error else 0.5
+        return found.value if found.significant else 0.5
+
+    def new_head(self, x: np.ndarray) -> np.ndarray:
+        """Scores of a head that is trained on the retained rows' features."""
+        known = np.concatenate([self.examples, self.retained])
+        targets = np.eye(self.data.num_classes)[self.labels[known]]
+        return RidgeCV(np.logspace(0, 4, 5)).fit(x[known], targets).predict(x)
 
     def separates_classes(self, network: nn.Module, given: set[str]) -> bool:
         """Nearly as well as the trained model, and clearly better than scrambled weights."""
@@ -268,24 +290,15 @@ class _Trial:
         for weight in scrambled.parameters():
             order = torch.randperm(weight.numel(), generator=draws)
             weight.data.copy_(weight.data.flatten()[order].view(weight.shape))
-        own, blind = (
-            self.skill(self.nearest_means(one, given), self.training)
-            for one in (network, scrambled)
-        )
-        lead = own - blind > max(0.01, min(LEAST_SKILL, (0.5 - blind) / 2))
-        return lead and own > 0.9 * self.skill(self.trained, self.unseen)
+        features = [self.features(one, given) for one in (network, scrambled)]
 
+        def separate(classify: Callable[[np.ndarray], np.ndarray], at: np.ndarray) -> bool:
+            own, blind = (self.skill(classify(x), at) for x in features)
+            ahead = own - blind > max(0.01, min(LEAST_SKILL, (0.5 - blind) / 2))
+            return ahead and own > 0.9 * self.skill(self.trained, self.unseen)
 
-def _given(one: nn.Module, other: nn.Module) -> set[str]:
-    """The weights that no seed changes much, leaving out those that merely start at a constant."""
-    theirs = dict(other.named_parameters())
-    return {
-        name
-        for name, weight in one.named_parameters()
-        if weight.ndim > 1 and weight.numel() > 16 and weight.std() > 0
-        if weight.shape == theirs[name].shape
-        if torch.cosine_similarity(weight.flatten(), theirs[name].flatten(), 0) > 0.9
-    }
+        others = np.concatenate([self.forgotten, self.unseen])
+        return separate(self.nearest_means, self.training) or separate(self.new_head, others)
 
 
 def _forgotten(data: DataModule) -> np.ndarray:
@@ -306,6 +319,10 @@ def _run_behind(recipe: Training) -> Trained | None:
 
 def _trained_on_forgotten(earlier: Trained, data: DataModule) -> bool | None:
     """None where the earlier run's records show neither."""
+    changes = earlier.changes
+    whole = not (changes.gone.count or changes.changed.count) and not any(
+        rows.erased for one in (earlier.data, data) for rows in one.rows.history()
+    )
     old, new, rows = earlier.data.records, data.records, _forgotten(data)
     kept = earlier.data.rows.retain
     # An approximate method may have left anything that its original learned.
@@ -329,5 +346,5 @@ def _trained_on_forgotten(earlier: Trained, data: DataModule) -> bool | None:
     )
     own = earlier.recipe.prepared(earlier.data)
     one, other = (earlier.recipe.untrained(own, seed) for seed in (0, 1))
-    random = one is not None and other is not None and not _given(one, other)
-    return False if named and random and not (shared.any() or classes) else None
+    random = one is not None and other is not None and not given_weights(one, other)
+    return False if whole and named and random and not (shared.any() or classes) else None

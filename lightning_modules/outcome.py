@@ -19,12 +19,16 @@ class Outcome:
         changed: Whether any weight moved.
         old_statistics: Whether running statistics may still hold forgotten rows.
         exact: Whether the model was trained anew, with nothing chosen by the forgotten rows.
+        random_start: Whether all of the weights that it then started from were drawn at random.
+        rows: A hash of the rows that it was then trained on.
     """
 
     failure: str | None = None
     changed: bool = True
     old_statistics: bool = False
     exact: bool = False
+    random_start: bool = False
+    rows: str = ""
 
     def note_on(self, network: nn.Module) -> None:
         facts = None if self == Outcome() else [weights_digest(network.state_dict()), asdict(self)]
@@ -44,3 +48,15 @@ def same_parameters(one: nn.Module, other: nn.Module) -> bool:
     return 0 < len(ours) == len(theirs) and all(
         torch.equal(a, b.to(a)) for a, b in zip(ours, theirs, strict=True)
     )
+
+
+def given_weights(one: nn.Module, other: nn.Module) -> set[str]:
+    """The weights that no seed changes much, leaving out those that merely start at a constant."""
+    theirs = dict(other.named_parameters())
+    return {
+        name
+        for name, weight in one.named_parameters()
+        if weight.ndim > 1 and weight.numel() > 16 and weight.std() > 0
+        if name in theirs and weight.shape == theirs[name].shape
+        if torch.cosine_similarity(weight.flatten(), theirs[name].flatten().to(weight), 0) > 0.9
+    }

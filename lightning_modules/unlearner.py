@@ -68,7 +68,11 @@ class Unlearner(Learner):
     def accept(self, data: DataModule) -> None:
         """Refuse a request that this method cannot serve, before any training."""
         name = type(self).__name__
-        if not isinstance(data, DataModule) or len(data.rows.forget) == 0:
+        # A retrain needs none of the forgotten rows, so they may be gone.
+        asked = isinstance(data, DataModule) and (
+            data.rows.before is not None if self.exact else len(data.rows.forget) > 0
+        )
+        if not asked:
             raise InputError(
                 f"{name} needs a request: fit it with datamodule=data.forgetting(...)."
             )
@@ -226,10 +230,10 @@ class Unlearner(Learner):
         for name in names:
             self.network.get_submodule(name).load_state_dict(fresh.get_submodule(name).state_dict())
 
-    def untrained(self) -> nn.Module:
+    def untrained(self, purpose: str = "fresh") -> nn.Module:
         """A newly initialised network, the same on every rank and after resuming."""
         with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(self.seed_for("fresh"))
+            torch.default_generator.manual_seed(self.seed_for(purpose))
             network = self.fresh() if self.fresh else _reset(self.teacher)
         set_task(network, task_of(self.network))
         return network.to(self.device)

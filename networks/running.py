@@ -9,8 +9,11 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
+from ..core.errors import InputError
 from ..core.inputs import Inputs
 from ..core.task import Task
 from .notes import note, noted
@@ -103,3 +106,13 @@ def moved(networks: Sequence[nn.Module], device: torch.device) -> Iterator[None]
         finally:
             for network, home in zip(networks, homes, strict=True):
                 network.to(home)
+
+
+def network_in(module: LightningModule) -> nn.Module:
+    """The module itself, or its one network if it has no `forward` of its own."""
+    if is_overridden("forward", module):
+        return module
+    networks = [child for child in module.children() if list(child.parameters())]
+    if len(networks) != 1:
+        raise InputError(f"{type(module).__name__} needs a `forward` that returns its logits.")
+    return networks[0]

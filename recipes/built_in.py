@@ -121,7 +121,7 @@ class BuiltInTraining(Training):
         return self.network_with(data, read_tensors(folder / "weights.pt")).eval()
 
     def open(self, run: Run, data: DataModule) -> nn.Module:
-        return self.network_with(as_trained(data, run), run.weights())
+        return self.network_with(through_own_preprocessing(data, run), run.weights())
 
     def read(self, path: Path, data: DataModule, original: nn.Module) -> tuple[nn.Module, str]:
         """With the `preprocessing.json` beside the weights, or else the original's."""
@@ -233,8 +233,7 @@ class BuiltInTraining(Training):
         return state
 
 
-def as_trained(data: DataModule, run: Run) -> DataModule:
-    """The data through a run's own preprocessing."""
+def through_own_preprocessing(data: DataModule, run: Run) -> DataModule:
     fitted = run.preprocessing()
     own = data.load_preprocessing(fitted) if fitted else data.first_preprocessing
     return data.with_preprocessing(own)

@@ -14,6 +14,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import nn
 from torch.utils.data import (
+    ConcatDataset,
     DataLoader,
     RandomSampler,
     SequentialSampler,
@@ -27,8 +28,9 @@ from ..core.task import Task, part_with_scores
 from ..datamodules import LightningData
 from ..datamodules.datasets.loaders import Source
 from ..datamodules.readers.lightning_config import Project
+from ..datamodules.records import VALIDATION
 from ..datamodules.subset import RowSubset
-from ..networks.running import call, device_of, evaluating
+from ..networks.running import call, device_of, evaluating, network_in
 from ..store.code import modules_of
 from ..store.weights import file_and_key, misfits, read_checkpoint, weights_for
 from .recipe import Recipe
@@ -56,11 +58,7 @@ class LightningProject(Settings, Recipe):
 
     suffix = ".ckpt"
     weights_only = True
-    assumes = (
-        "The project's datamodule still reads the forgotten rows. Whatever it fits on all that it "
-        "reads, such as a mean or a vocabulary, holds them. If it fits any such thing, delete the "
-        "rows from its files and train again."
-    )
+    reads_data = True
 
     def check(self) -> None:
         found = hashlib.sha256(self.project.path.read_bytes()).hexdigest()
@@ -86,7 +84,7 @@ class LightningProject(Settings, Recipe):
     def fit(self, rows: RowSubset, seed: int) -> LightningModule:
         data, cli = rows.data, self.project.build(seed)
         assert isinstance(data, LightningData)
-        module, kept = cli.model, np.concatenate([rows.rows, data.rows.validation, data.rows.test])
+        module = cli.model
         with tempfile.TemporaryDirectory() as folder:
             callbacks = [c for c in cli.trainer.callbacks if not isinstance(c, ProgressBar)]  # type: ignore[attr-defined]
             savers = [c for c in callbacks if isinstance(c, ModelCheckpoint)]
@@ -95,7 +93,7 @@ class LightningProject(Settings, Recipe):
             options = {"logger": TensorBoardLogger(folder), "default_root_dir": folder}
             options |= {"callbacks": callbacks, "enable_progress_bar": False}
             settings = vars(cli.config_init["trainer"]) | options
-            fit_plainly(alone(settings), module, _restricted(data, kept))
+            fit_plainly(alone(settings), module, _restricted(data, rows.rows))
             best = next((s.best_model_path for s in savers if s.monitor), "")
             if best and not self.last:
                 module.load_state_dict(weights_for(module, Path(f"{best}:state_dict")))
@@ -104,7 +102,7 @@ class LightningProject(Settings, Recipe):
         return module
 
     def logits(self, model: LightningModule, rows: RowSubset) -> torch.Tensor:
-        network, found = Project.network_of(model), []
+        network, found = network_in(model), []
         with evaluating(network):
             for some in np.array_split(rows.rows, -(-len(rows) // EVALUATION_BATCH)):
                 output = call(network, rows.data.inputs(some, device_of(network)))
@@ -112,7 +110,7 @@ class LightningProject(Settings, Recipe):
         return torch.cat(found)
 
     def expose(self, model: LightningModule, rows: RowSubset) -> tuple[nn.Module, Any]:
-        return Project.network_of(model), rows.inputs()
+        return network_in(model), rows.inputs()
 
     def save(self, model: LightningModule, path: Path) -> None:
         trainer = alone({"accelerator": "cpu", "logger": False})
@@ -147,33 +145,40 @@ class LightningProject(Settings, Recipe):
         ]
 
 
-def _restricted(data: LightningData, kept: np.ndarray) -> LightningDataModule:
-    """The user's datamodule, already set up, with loaders that hold only these rows."""
-    loaders = {source.name: _loader(source, kept) for source in data.parts if source.name != "test"}
+def _restricted(data: LightningData, rows: np.ndarray) -> LightningDataModule:
+    """The user's datamodule, already set up, with loaders that hold only the run's own rows."""
+    sources = {source.name: source for source in data.parts}
     methods: dict[str, Any] = dict.fromkeys(
         ("prepare_data", "setup", "teardown"), lambda *_, **__: None
     )
-    methods["train_dataloader"] = lambda _: loaders["train"]
-    if "validation" in loaders:
-        methods["val_dataloader"] = lambda _: loaders["validation"]
+    training = _loader(data, sources["train"], rows)
+    methods["train_dataloader"] = lambda _: training
+    if source := sources.get("validation"):
+        own = data.rows.validation if source.part == VALIDATION else data.rows.test
+        validation = _loader(data, source, own)
+        methods["val_dataloader"] = lambda _: validation
     module = copy.copy(data.project.datamodule)
     module.__class__ = type(type(module).__name__, (type(module),), methods)
     return module
 
 
-def _loader(source: Source, kept: np.ndarray) -> DataLoader:
-    loader, count = source.loader, len(source.items)
-    positions = (
-        np.unique(kept[(kept >= source.start) & (kept < source.start + count)]) - source.start
-    )
+def _loader(data: LightningData, source: Source, rows: np.ndarray) -> DataLoader:
+    loader, count, positions = source.loader, len(source.items), rows - source.start
+    inside = (positions >= 0) & (positions < count)
+    dataset = Subset(loader.dataset, positions.tolist())
+    if not inside.all():
+        # The datamodule splits its rows anew whenever they change, but each keeps its part.
+        parts = [s.loader.dataset if source.name == "train" else s.items for s in data.parts]
+        dataset = Subset(ConcatDataset(parts), rows.tolist())
     sampler: Any = loader.sampler
     if type(sampler) is WeightedRandomSampler:
-        draws = max(1, round(sampler.num_samples * len(positions) / count))
-        order = {
-            "sampler": WeightedRandomSampler(
-                sampler.weights[positions].tolist(), draws, sampler.replacement
-            )
-        }
+        given, labels = sampler.weights.numpy(), data.records.y[source.start :][:count]
+        usual = np.bincount(labels, given, data.num_classes) / np.maximum(
+            np.bincount(labels, minlength=data.num_classes), 1
+        )
+        weights = np.where(inside, given.take(positions, mode="clip"), usual[data.records.y[rows]])
+        draws = max(1, round(sampler.num_samples * len(rows) / count))
+        order = {"sampler": WeightedRandomSampler(weights.tolist(), draws, sampler.replacement)}
     elif type(sampler) in (RandomSampler, SequentialSampler) and loader.batch_size:
         order = {"shuffle": type(sampler) is RandomSampler}  # type: ignore[dict-item]
     else:
@@ -183,4 +188,4 @@ def _loader(source: Source, kept: np.ndarray) -> DataLoader:
         )
     same = ("batch_size", "num_workers", "collate_fn", "pin_memory", "drop_last", "worker_init_fn")
     options: dict[str, Any] = {name: getattr(loader, name) for name in same} | order
-    return DataLoader(Subset(loader.dataset, positions.tolist()), **options)
+    return DataLoader(dataset, **options)

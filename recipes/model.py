@@ -77,7 +77,11 @@ class RecipeModel(Feeder):
         self.source, self.padded, self.activation = source, recipe.padded, activation
         trained = np.bincount(data.records.y[data.rows.retain], minlength=data.num_classes) > 0
         example = np.resize(data.rows.retain[:2], 2)
-        if self.scores(data, example).shape[1] < data.num_classes and not trained.all():
+        width = self.scores(data, example).shape[1]
+        if width > trained.sum():
+            # It has classes whose rows were erased after it was trained.
+            trained = ~np.isin(np.arange(data.num_classes), data.rows.removed_classes)
+        if width < data.num_classes and not trained.all():
             set_task(self, Task(known=tuple(trained.tolist())))
         if exposed := self._expose(data, example):
             self.network = dense_gradients(exposed[0])

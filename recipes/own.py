@@ -1,6 +1,5 @@
 """Training by a `Recipe`: the user's own code, or one that Vestige ships."""
 
-import hashlib
 import shutil
 import sys
 import time
@@ -24,7 +23,7 @@ from ..datamodules import DataModule, Table
 from ..lightning_modules import Unlearner
 from ..store.code import code_digest
 from ..store.files import PARTIAL
-from ..store.hashing import derive_seed, digest, weights_digest
+from ..store.hashing import derive_seed, digest, file_hashes, weights_digest
 from ..store.manifest import Saved
 from ..store.run import Run
 from .model import RecipeModel, rows_for, users_code
@@ -77,8 +76,8 @@ class OwnTraining(Training):
         return type(self.code).untrained is not Recipe.untrained
 
     @property
-    def assumes(self) -> str | None:
-        return self.code.assumes
+    def reads_data(self) -> bool:
+        return self.code.reads_data
 
     def config(self) -> dict[str, Any]:
         return super().config() | {"recipe": self.recipe}
@@ -175,13 +174,11 @@ class OwnTraining(Training):
 
 def files_digest(paths: Sequence[Path]) -> str:
     """A lone file's own SHA-256, and otherwise a hash of all the files' hashes."""
-    hashes = []
+    hashes: list[str] = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
-        for file in [path] if path.is_file() else sorted(filter(Path.is_file, path.rglob("*"))):
-            with file.open("rb") as stream:
-                hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
+        hashes += file_hashes(path.parent, [path.name]).values()
     return hashes[0] if len(hashes) == 1 else digest(hashes)
 
 

@@ -17,14 +17,15 @@ class Recipe:
         suffix: Of the file that `save` writes, where no adopted file shows it.
         padded: Whether `expose` pads rows to the longest, so that it should get few at a time.
         weights_only: Whether `fit` does nothing but train the weights that `untrained` gives.
-        assumes: What a retrain cannot be sure of, as a sentence for the report.
+        reads_data: Whether the training code itself reads every row in the data, so that a
+            retrain is exact only once the forgotten ones are gone from there.
     """
 
     validation: Any = None
     suffix: str = ""
     padded: bool = False
     weights_only: bool = False
-    assumes: str | None = None
+    reads_data: bool = False
 
     def fit(self, rows: Any, seed: int) -> Any:
         """Train from the start on these rows alone, preprocessing too. Return any object."""

@@ -1,88 +1,119 @@
-"""A finished run, opened with its data and every request made so far."""
+"""A finished run, opened with today's data and every request made so far."""
 
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-from scipy import sparse
 from torch import nn
 
 from ..core.errors import InputError
-from ..core.settings import import_class, instantiate
+from ..core.settings import instantiate
 from ..datamodules import DataModule, Request
-from ..datamodules.records import hash_rows
+from ..datamodules.answer import Answer, answer, resolve
+from ..datamodules.matching import Matching
 from ..datamodules.snapshot import Snapshot
 from ..lightning_modules.outcome import Outcome
 from ..lightning_modules.refitting import running_statistics
-from ..store.hashing import digest
+from ..networks.notes import note
+from ..store.ledger import Changes, Ledger
 from ..store.manifest import DataSummary, Link, Saved
-from ..store.migration import DATA_OPTIONS
-from ..store.run import MANIFEST, SNAPSHOT, Run
-from .built_in import BuiltInTraining, as_trained
+from ..store.run import SNAPSHOT, Run
+from .built_in import BuiltInTraining
+from .format_1 import replayed
 from .own import OwnTraining
 from .training import Training
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A model, with the data as that model has it: after all the requests in its manifest."""
+    """A model, with those of its rows that the data still has, after all its requests.
+
+    Attributes:
+        matching: Also knows the rows that have joined the data since, and those that have gone.
+    """
 
     run: Run
     recipe: Training
     data: DataModule
+    ledger: Ledger
+    matching: Matching
 
     @classmethod
     def open(cls, path: Path | str, moved: dict[str, Any] | None = None) -> Self:
         """`moved` overrides data options, for files that are now somewhere else."""
         run = Run.open(path)
-        manifest, released = run.manifest, run.manifest.format == 1
-        recipe = (OwnTraining if "recipe" in manifest.recipe else BuiltInTraining)(
-            **manifest.recipe
-        )
-        options = recipe.data["init_args"] | (moved or {})
-        if released:
-            fields = import_class(recipe.data["class_path"], DataModule).__dataclass_fields__
-            options = {k: v for k, v in DATA_OPTIONS.items() if k in fields} | options
-        data = instantiate({**recipe.data, "init_args": options}, DataModule)
-        hashes = _format_1_hashes(data, run) if released else _hashes(data)
-        if hashes["fingerprint"] == manifest.data.fingerprint:
-            for entry in manifest.requests:
-                data = data.forgetting(Request(**entry.request()))
-        if describe(data).updated(**hashes) != manifest.data:
-            sources = ", ".join(map(str, data.sources())) or type(data).__name__
-            file = run.path / SNAPSHOT
-            changes = Snapshot.load(file).changes(data.records) if file.exists() else []
-            raise InputError(
-                f"The data in {sources} is not what {run.path} was made with: "
-                f"{'; '.join(changes) or 'its hash or its split has changed'}. Restore the data "
-                "as it was."
-            )
-        return cls(run, replace(recipe, data=data.spec()), data)
+        manifest, ledger = run.manifest, run.ledger()
+        kind = OwnTraining if "recipe" in manifest.recipe else BuiltInTraining
+        recipe = kind(**manifest.recipe)
+        options, fitted = recipe.data["init_args"] | (moved or {}), run.preprocessing()
+        if manifest.format == 1:
+            data, snapshot, entries = replayed(run, {**recipe.data, "init_args": options})
+            ledger = Ledger().plus(*entries, *ledger.events)
+        else:
+            data = instantiate({**recipe.data, "init_args": options}, DataModule)
+            data = data.read_as(manifest.data.classes, fitted)
+            snapshot = Snapshot.load(run.checked(SNAPSHOT))
+        matching = _matching(run, snapshot, data, ledger)
+        data = data.laid_out_as(fitted).with_rows(matching.rows)
+        return cls(run, replace(recipe, data=data.spec()), data, ledger, matching)
+
+    @property
+    def changes(self) -> Changes:
+        return self.matching.changes
 
     def network(self) -> nn.Module:
         return network_of(self.run, self.recipe, self.data)
+
+    def resolve(self, request: Request) -> Request:
+        return resolve(request, self.matching)
+
+    def answer(self, request: Request, anew: bool) -> tuple[Answer, DataModule]:
+        """For the next model, which is trained `anew` or else made from this one."""
+        found = answer(self.resolve(request), self.matching, anew)
+        return found, self.data.with_rows(found.after.rows)
+
+
+def _matching(run: Run, snapshot: Snapshot, data: DataModule, ledger: Ledger) -> Matching:
+    records, fresh, before = data.records, data.rows, run.manifest.data
+    sources = list(map(str, data.sources()))
+    try:
+        if records.classes != before.classes:
+            raise InputError(f"its classes are {records.classes}, and were {before.classes}.")
+        matching = Matching.of(snapshot, records, fresh, ledger.requests)
+    except InputError as error:
+        raise InputError(
+            f"The data in {', '.join(sources) or type(data).__name__} is not what {run.path} was "
+            f"made with, and {error}"
+        ) from error
+    stored, now = run.manifest.recipe["data"]["init_args"], data.settings()
+    files = [now[k] for k in now if now[k] in sources and now[k] != stored.get(k)]
+    columns = set(before.columns) ^ set(records.notes.get("header", ())) if before.columns else ()
+    return replace(matching, changes=matching.changes.updated(files=files, columns=sorted(columns)))
 
 
 def network_of(run: Run, recipe: Training, data: DataModule) -> nn.Module:
     """A run's model: its weights, with its own preprocessing."""
     network, manifest = recipe.open(run, data), run.manifest
     if manifest.command == "unlearn":
-        refitted = manifest.exact or manifest.method["init_args"].get("refit_statistics", True)
+        refitted = manifest.retrained or manifest.method["init_args"].get("refit_statistics", True)
         Outcome(
             failure=manifest.stop_reason if manifest.status == "diverged" else None,
             changed=manifest.changed,
             old_statistics=not refitted and bool(running_statistics(network)),
-            # An audit examines the starting weights again, perhaps with a statement on them.
-            exact=manifest.exact or (bool(manifest.doubts) and not recipe.assumes),
+            exact=manifest.retrained,
         ).note_on(network)
+        # Other rows would give another preprocessing, so it cannot be checked against them.
+        if manifest.format > 1 and manifest.data.records != data.records.fingerprint:
+            note(network, fitted_on_retained=True)
     return network
 
 
-def deliver(run: Run, recipe: Training, network: nn.Module, data: DataModule) -> Saved:
+def deliver(
+    run: Run, recipe: Training, network: nn.Module, data: DataModule, rows: Snapshot | None = None
+) -> Saved:
     """Write a run's model, and which rows it has."""
-    Snapshot.of(data.records, data.rows).save(run.path / SNAPSHOT)
+    (rows or Snapshot.of(data.records, data.rows)).save(run.path / SNAPSHOT)
     return recipe.save(network, run.path)
 
 
@@ -105,25 +136,10 @@ def claim_original(
         seed=recipe.seed,
         recipe=recipe.plain(),
         data=describe(data),
+        numbered=bool(data.held_out_option) and data.records.numbered,
         lineage=[],
         requests=[],
     )
-
-
-def _hashes(data: DataModule) -> dict[str, str]:
-    return {"fingerprint": data.fingerprint, "records": data.records.fingerprint}
-
-
-def _format_1_hashes(data: DataModule, run: Run) -> dict[str, str]:
-    """Format 1 hashed tables and text after their preprocessing."""
-    if data.first_preprocessing is None:
-        return _hashes(data)
-    own, rows = as_trained(data, run), np.arange(len(data.records))
-    as_stored = sparse.csr_matrix if sparse.issparse(data.records.x) else np.asarray
-    blocks = np.array_split(rows, len(rows) // 2000 + 1)
-    hashes = np.concatenate([hash_rows(as_stored(own.inputs(some).numpy())) for some in blocks])
-    records = digest(data.records.fingerprint, hashes)
-    return {"fingerprint": digest(records, {}), "records": records}
 
 
 def describe(data: DataModule) -> DataSummary:
@@ -137,20 +153,20 @@ def describe(data: DataModule) -> DataSummary:
         *["validation"] * bool(len(rows.validation)),
     ]
     counts = {name: len(getattr(rows, name)) for name in names}
-    return DataSummary(
-        **_hashes(data), split=rows.fingerprint(), classes=data.records.classes, rows=counts
+    records = data.records
+    found = DataSummary(
+        fingerprint=data.fingerprint,
+        records=records.fingerprint,
+        split=rows.fingerprint(),
+        classes=records.classes,
+        rows=counts,
     )
+    return found.updated(columns=records.notes["header"]) if "header" in records.notes else found
 
 
 def ancestors(run: Run) -> list[Run | None]:
-    """The run that each request was made of, the oldest first; None where it is gone."""
-    found: list[Run | None] = []
-    for link in run.manifest.lineage:
-        # The relative path finds runs that have moved together.
-        places = run.path / link.relative_path, Path(link.path)
-        same = (Run.open(place) for place in places if (place / MANIFEST).exists())
-        found.append(next((r for r in same if r.manifest.weights == link.weights), None))
-    return found
+    """The run that each request was made of, the oldest first; None where its model is gone."""
+    return [None if found is None or found.erased else found for found in run.lineage()]
 
 
 def lineage_after(parent: Run, out: Path) -> list[Link]:

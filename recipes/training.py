@@ -12,6 +12,7 @@ from torch import nn
 from ..core.settings import Spec, import_class, instantiate
 from ..datamodules import DataModule
 from ..lightning_modules import Unlearner
+from ..store.code import code_digest
 from ..store.manifest import Saved
 from ..store.run import Run
 
@@ -109,7 +110,8 @@ class Training(ABC):
         data = self.prepared(data) if exact else data.for_network(network)
 
         def fresh() -> nn.Module | None:
-            return self.untrained(data, torch.initial_seed())
+            # From the same weights as `train`, so that both give the same model on the same rows.
+            return self.untrained(data, seed if exact else torch.initial_seed())
 
         supplied = {"seed": seed, "head": self.head, "fresh": fresh if self.has_untrained else None}
         return instantiate(spec, Unlearner, network, **supplied), data
@@ -124,6 +126,9 @@ class Training(ABC):
         return True
 
     @property
-    def assumes(self) -> str | None:
-        """Why even a retrain is not quite known to be exact."""
-        return None
+    def reads_data(self) -> bool:
+        return False
+
+    def code_hash(self) -> str:
+        """Of the user's own files, without the libraries."""
+        return code_digest(self.modules(), libraries=False)

@@ -1,20 +1,22 @@
-"""`report.html`: one file, with no scripts and nothing to fetch."""
+"""Pages: one file each, with no scripts and nothing to fetch."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..evaluation.report import Report
 from ..store.files import write_text
 from . import wording
-from .style import Chart
+
+if TYPE_CHECKING:
+    from .style import Chart
 
 SHOWN_ROWS, SHOWN_COLUMNS = 25, 9
 
 
-def render(template: str, folder: Path, charts: Sequence[Chart], **values: Any) -> None:
+def filled(template: str, **values: Any) -> str:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -23,16 +25,19 @@ def render(template: str, folder: Path, charts: Sequence[Chart], **values: Any) 
         lstrip_blocks=True,
     )
     environment.filters |= {"number": wording.number, "counted": wording.counted}
+    return environment.get_template(template).render(wording=wording, **values)
+
+
+def render(template: str, folder: Path, charts: Sequence["Chart"], **values: Any) -> None:
     pictures = [(chart, chart.save(folder / "figures")) for chart in charts]
-    page = environment.get_template(template).render(pictures=pictures, wording=wording, **values)
-    write_text(folder / "report.html", page)
+    write_text(folder / "report.html", filled(template, pictures=pictures, **values))
 
 
 def write_report(
     folder: Path,
     report: Report,
     tables: dict[str, list[dict[str, Any]]],
-    charts: Sequence[Chart],
+    charts: Sequence["Chart"],
 ) -> None:
     level, spread = wording.over_retrains(report)
     entries = report.candidates + report.controls
@@ -59,6 +64,6 @@ def write_report(
 
 
 def _narrow(row: dict[str, Any]) -> dict[str, Any]:
-    """The columns that fit on paper. The CSV files have them all."""
-    hidden = ("part", "retained_copy", "/confidence", "/exposed_records")
+    """The columns that fit on paper and show no one's label. The CSV files have them all."""
+    hidden = ("class", "part", "retained_copy", "/confidence", "/exposed_records")
     return dict([item for item in row.items() if not item[0].endswith(hidden)][:SHOWN_COLUMNS])

@@ -101,7 +101,7 @@ def _over_seeds(name: str, entries: list[Scored]) -> dict[str, Any]:
 def _merit(row: dict[str, Any]) -> tuple[float, ...]:
     """Sound, working models first; then by verdicts; then the nearest to retraining."""
     verdicts = Counter(row["verdicts"])
-    found = (verdicts["residual"] - verdicts["consistent"]) / row["seeds"]
+    found = (verdicts["residual"] - verdicts["consistent"] - verdicts["exact"]) / row["seeds"]
     # A wrecked model may escape an accusation. That must not put it above a working one.
     wrecked = row["mean"].get("utility", 1) < WORKING
     return row["failed"], wrecked, found, row["mean"]["distance"], row["mean"].get("cost", 1)

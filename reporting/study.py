@@ -98,9 +98,8 @@ def _flat(table: dict[str, Any], row: dict[str, Any]) -> dict[str, Any]:
     about = {key: table[key] for key in ("original", "request")} | {
         k: row[k] for k in ("rank", "name", "seeds")
     }
-    verdicts = {
-        name: row["verdicts"].get(name, 0) for name in ("consistent", "inconclusive", "residual")
-    }
+    names = "consistent", "inconclusive", "residual", "exact"
+    verdicts = {name: row["verdicts"].get(name, 0) for name in names}
     spreads = {f"{key}/sd": value for key, value in row["spread"].items()}
     return about | verdicts | dict(sorted((row["mean"] | spreads).items()))
 

@@ -1,6 +1,8 @@
 """What commands print."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from rich import box
@@ -8,23 +10,29 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..core.errors import listing
+from ..evaluation.derived import Derived
 from ..evaluation.report import Judged, Report, Scored
+from ..store.files import read_json
+from ..store.ledger import EVENTS, Changes, Person
 from ..store.manifest import Tuning
+from ..store.receipt import PAGE, RECEIPT, Receipt
 from ..store.run import PREPROCESSING, Run
 from ..store.tables import read_metrics
+from .receipt import changes_in_words, summary
 from .wording import (
     asked,
     columns_for,
+    counted,
     duplicates_warning,
     figures_of,
-    meaning,
     number,
     over_retrains,
     shortfall,
 )
 
-TONES = {"consistent": "green", "residual": "red", "inconclusive": "yellow"}
-SHOWN_REASONS = 2
+TONES = {"exact": "green", "consistent": "green", "residual": "red", "inconclusive": "yellow"}
+SHOWN_REASONS, SHOWN_NAMES = 2, 20
 SPREAD = "  spread"
 # A run whose forget metrics all moved by less than this has done next to nothing.
 NEGLIGIBLE = 0.01
@@ -63,6 +71,7 @@ def print_trained(run: Run) -> None:
     _print_tuning(manifest.tuning)
     if manifest.stop_reason:
         say(manifest.stop_reason)
+    _print_numbered(run)
 
 
 def print_adopted(run: Run) -> None:
@@ -87,14 +96,88 @@ def print_adopted(run: Run) -> None:
             f"{model['lr']} and batch size {model['batch_size']}. If you trained otherwise, see "
             "--model.*, or give your own code as --recipe."
         )
+    _print_numbered(run)
     say(f"The run is in {run.path}.")
 
 
 def print_unlearned(run: Run) -> None:
+    if run.manifest.retrained and RECEIPT in run.manifest.sha256:
+        _print_receipt(run, Receipt(**read_json(run.path / RECEIPT)))
+    else:
+        _print_method(run)
+
+
+def print_erased(run: Run, found: Derived, deleted: bool) -> None:
+    say(*(f"{file.path}  ({file.holds})" for file in found.files))
+    entries = partial(counted, one="cache entry", many="cache entries")
+    kinds = Counter(entry.path.parent for entry in found.entries)
+    say(*(f"{folder}  ({entries(count)})" for folder, count in kinds.items()))
+    total = f"{counted(len(found.files), 'file')} and {entries(len(found.entries))}"
+    if not (found.files or found.entries):
+        say("Vestige has nothing left to delete.")
+    elif deleted:
+        say(f"Deleted {total}. The record of that is in {run.path / EVENTS}.")
+    else:
+        say(f"{total} derive from those who were forgotten. Add --yes to delete them.")
+    say(f"Other runs and reports were looked for in {', '.join(map(str, found.searched))}.")
+    say(*(f"Left alone: {one.path}, {one.holds}." for one in found.left))
+    if not run.manifest.exact:
+        say(f"The model in {run.path} is no exact retrain, and may itself hold traces of them.")
+        say(
+            *["Audit it first: no audit can clear it once the model before is gone."]
+            * (not deleted)
+        )
+    say("Your data, request files, adopted model and backups are yours to delete.")
+
+
+def _print_receipt(run: Run, receipt: Receipt) -> None:
+    manifest = run.manifest
+    say(*(f"{line.title + ':':9}{line.text}" for line in summary(receipt)), "")
+    say(*receipt.reasons[1:], *filter(None, [shortfall(receipt.quality)]))
+    say(asked(receipt.request.updated(not_in_training=[])))
+    _print_names(receipt.people, receipt.changes)
+    if changes := [
+        f"{k.replace('_', ' ')} from {q.before:.3f} to {q.after:.3f}"
+        for k, q in receipt.quality.items()
+    ]:
+        say(f"On the held-out rows: {', '.join(changes)}.")
+    for one in receipt.attacks if manifest.reference_seeds else ():
+        say(f"The {one.name}: from {one.before:.3f} to {one.after:.3f}.")
+    say(*filter(None, [manifest.start and manifest.start.basis]))
+    say(f"Training took {manifest.cost.seconds:.2f} s.")
+    _print_delivered(run, "")
+    say(f"The receipt is {run.path / PAGE}.")
+
+
+def _print_names(people: list[Person], changes: Changes) -> None:
+    names = defaultdict(list)
+    for person in people:
+        names[person.status].append(person.name)
+    say(*(f"{k.capitalize()}: {listing(some, SHOWN_NAMES)}." for k, some in names.items()))
+    say(*changes_in_words(changes))
+
+
+def _print_delivered(run: Run, epoch: str) -> None:
+    manifest = run.manifest
+    if manifest.twins:
+        say(duplicates_warning(manifest.twins))
+    say(f"The new model{epoch} is {run.path / manifest.files[0]}.")
+    if PREPROCESSING in manifest.files:
+        say(
+            f"Deploy it together with {run.path / PREPROCESSING}. That was fitted on the retained "
+            "rows, and replaces the old preprocessing, which holds the forgotten ones."
+        )
+
+
+def _print_method(run: Run) -> None:
     manifest, cost, request = run.manifest, run.manifest.cost, run.manifest.asked
     assert request is not None
-    say(*filter(None, [shortfall(manifest.quality)]))
+    request = request.updated(not_in_training=[])
     say(f"{asked(request)} Earlier requests on this model: {len(manifest.requests) - 1 or 'none'}.")
+    for entry in run.ledger().requests[-1:]:
+        _print_names(entry.people, entry.changes)
+        if entry.changes.added.count or entry.changes.gone.count:
+            say("Only a retrain takes up rows that have joined or left the data.")
     epochs = [
         e for e in read_metrics(run.path / "metrics.csv") if e["epoch"] in (0, manifest.epoch)
     ]
@@ -102,29 +185,15 @@ def print_unlearned(run: Run) -> None:
     if manifest.retrain_levels:
         rows.append(Scored(name="retrain", metrics=manifest.retrain_levels))
     say("On the monitor rows:", table(request.kind, rows))
-    if changes := [
-        f"{k.replace('_', ' ')} from {q.before:.3f} to {q.after:.3f}"
-        for k, q in manifest.quality.items()
-    ]:
-        say(f"On all held-out rows: {', '.join(changes)}.")
     _print_tuning(manifest.tuning)
     compared = cost.share_of_retrain and cost.share_of_retrain != 1
     share = f", about {cost.share_of_retrain:.0%} of a retrain" if compared else ""
     say(f"{manifest.stop_reason} It took {cost.seconds:.2f} s{share}.")
-    if manifest.twins:
-        say(duplicates_warning(manifest.twins))
     if not manifest.changed:
         say("This run changed nothing: its weights are the original's.")
-    elif not (manifest.exact or manifest.doubts) and _barely_moved(epochs, manifest.retrain_levels):
+    elif _barely_moved(epochs, manifest.retrain_levels):
         say("This run hardly moved the forget metrics. Try --tune, or another method.")
-    say(*(f"This retrain may not have forgotten. {doubt}" for doubt in manifest.doubts))
-    epoch = f", of epoch {manifest.epoch}," if manifest.method["init_args"] else ""
-    say(f"The new model{epoch} is {run.path / manifest.files[0]}.")
-    if PREPROCESSING in manifest.files:
-        say(
-            f"Deploy it together with {run.path / PREPROCESSING}. That was fitted on the retained "
-            "rows, and replaces the old preprocessing, which holds the forgotten ones."
-        )
+    _print_delivered(run, f", of epoch {manifest.epoch},")
     say("These figures are no verdict. Run `vestige audit` on this folder for one.")
 
 
@@ -135,11 +204,7 @@ def print_report(report: Report) -> None:
     rows += [Scored(name=SPREAD, metrics=spread)] * bool(spread)
     say(asked(report.request), table(report.request.kind, rows, report.metric))
     for entry in report.candidates:
-        lines = [
-            shortfall(entry.quality),
-            entry.exact and meaning(entry, report),
-            *entry.reasons[:SHOWN_REASONS],
-        ]
+        lines = [shortfall(entry.quality), *entry.reasons[:SHOWN_REASONS]]
         say(f"{entry.name}: {entry.verdict}", *(f"  {line}" for line in lines if line))
     if report.start:
         say(report.start)
@@ -155,10 +220,10 @@ def print_report(report: Report) -> None:
         say(duplicates_warning(report.twins))
 
 
-def print_study(summary: dict[str, Any]) -> None:
+def print_study(results: dict[str, Any]) -> None:
     from .study import cells, heading
 
-    for comparison in summary["tables"]:
+    for comparison in results["tables"]:
         header, *rows = cells(comparison)
         result = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for at, title in enumerate(header):
@@ -175,10 +240,18 @@ def print_study(summary: dict[str, Any]) -> None:
                 f"The forgetting illusion (no class accuracy, yet an LPR gap): {', '.join(fooled)}."
             )
         first = next((row for row in comparison["rows"] if row["rank"] == 1), None)
-        if first and set(first["verdicts"]) != {"consistent"}:
+        if first and set(first["verdicts"]) - {"consistent", "exact"}:
             say(f"{first['name']} ranks first, but the audit did not clear it.")
-    if summary["pending"]:
-        say(f"{summary['pending']} parts have yet to run. The last shard completes the report.")
+    if results["pending"]:
+        say(f"{results['pending']} parts have yet to run. The last shard completes the report.")
+
+
+def _print_numbered(run: Run) -> None:
+    if run.manifest.numbered:
+        say(
+            "The rows have no ids, so the data must stay as it is. To erase or add rows later, "
+            "start from data with ids: --data.id for a table, or else `ids`."
+        )
 
 
 def _held_out(run: Run) -> str:

@@ -9,6 +9,7 @@ from ..store.ledger import Asked
 from ..store.manifest import Quality
 
 HEADLINES = {
+    "exact": "exact",
     "consistent": "consistent with retraining",
     "residual": "traces remain",
     "inconclusive": "inconclusive",
@@ -79,7 +80,7 @@ def asked(request: Asked) -> str:
         if request.ids and request.people:
             text += " Other records of the same people stay."
     if others := request.not_in_training:
-        text += f" Also named, but held out or forgotten already: {listing(others)}."
+        text += f" Also named, with no row in this model: {listing(others)}."
     return text
 
 
@@ -113,12 +114,8 @@ def meaning(entry: Judged, report: Report) -> str:
     """What the verdict means for the request."""
     if entry.verdict == "consistent":
         return "These tests could not tell this model from one that never saw these records."
-    if entry.verdict == "residual" and entry.exact:
-        return (
-            "This model was trained without these records, so it holds no trace of them. A test "
-            "still sets it apart. Chance does that in up to 1 audit in 20, and so do other "
-            "training settings than the references'."
-        )
+    if entry.exact:
+        return "This model was trained without these records, so it holds no trace of them."
     if entry.verdict == "residual":
         found = (
             "The data shows in this model."
@@ -126,11 +123,6 @@ def meaning(entry: Judged, report: Report) -> str:
             else "A test sets this model apart, but the references are in doubt."
         )
         return f"{found} Do not treat the request as met."
-    if entry.exact:
-        return (
-            "This model was trained without these records, so it holds no trace of them. That "
-            "follows from how it was made; the tests cannot confirm it on their own."
-        )
     return "This audit does not show that the data was forgotten."
 
 
@@ -155,7 +147,7 @@ def about_retrained(report: Report) -> str:
 
 def _is_trace(entry: Judged, report: Report) -> bool:
     certain = any(fault.verdict == "residual" for fault in entry.faults)
-    return certain or not (entry.exact or report.doubts)
+    return certain or not report.doubts
 
 
 def shortfall(quality: dict[str, Quality]) -> str | None:

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,10 +102,10 @@ def entries() -> list[Entry]:
     return found
 
 
-def entries_of(data: str, sources: Sequence[Path | str]) -> list[Entry]:
-    """Whatever may hold rows of this data: other decodings of its files, and leftovers, too."""
+def entries_of(data: Iterable[str], sources: Iterable[Path | str]) -> list[Entry]:
+    """Whatever may hold rows with these fingerprints: other decodings, and leftovers, too."""
     everything, files = entries(), set(map(str, sources))
-    related = {"", data} | {entry.data for entry in everything if files & set(entry.sources)}
+    related = {"", *data} | {entry.data for entry in everything if files & set(entry.sources)}
     return [entry for entry in everything if entry.data in related]
 
 

@@ -18,6 +18,17 @@ def code_digest(modules: Iterable[str], libraries: bool = True) -> str:
 
     With `libraries`, Vestige counts too, and each installed package by its date.
     """
+    return digest(_reached(modules, libraries))
+
+
+def library_versions(modules: Iterable[str]) -> dict[str, str]:
+    """Of the installed packages that the user's files import, as far as they are loaded."""
+    names = sorted(name for name, hashed in _reached(modules, False).items() if hashed is False)
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in names}
+    return {name: str(version) for name, version in found.items() if version}
+
+
+def _reached(modules: Iterable[str], libraries: bool) -> dict[str, object]:
     found: dict[str, object] = {}
     waiting = list(modules)
     while waiting:
@@ -34,7 +45,7 @@ def code_digest(modules: Iterable[str], libraries: bool = True) -> str:
             found[name] = digest(source.hex())
             package = name if file.stem == "__init__" else name.rpartition(".")[0]
             waiting += [package, *(_imported(source, package) if file.suffix == ".py" else ())]
-    return digest(found)
+    return found
 
 
 def modules_of(things: Iterable[object]) -> set[str]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -33,3 +34,14 @@ def weights_digest(state: Mapping[str, torch.Tensor]) -> str:
 def derive_seed(*parts: object) -> int:
     """A seed of its own for each purpose, so that no two random streams are related."""
     return int(digest(*parts)[:15], 16)
+
+
+def file_hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """What `sha256sum` gives for these files, and for those in these folders."""
+    found = {}
+    for path in (folder / name for name in names):
+        for file in [path] if path.is_file() else sorted(filter(Path.is_file, path.rglob("*"))):
+            with file.open("rb") as stream:
+                hashed = hashlib.file_digest(stream, "sha256").hexdigest()
+            found[file.relative_to(folder).as_posix()] = hashed
+    return found

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ..core.settings import Spec
-from .ledger import Asked, Entry
+from .ledger import Asked
 from .typed import Typed
 
 
@@ -15,6 +15,7 @@ class DataSummary(Typed):
     split: str = ""
     classes: list[str] = []
     rows: dict[str, int] = {}
+    columns: list[str] = []
 
 
 class Link(Typed):
@@ -64,17 +65,44 @@ class Quality(Typed):
     falls_short: bool
 
 
+class Doubt(Typed):
+    """Why a retrain may not be exact. `answer` is what would lift it, short of a new recipe."""
+
+    reason: str
+    answer: Literal["attest", "erase"] | None = None
+
+
+class Start(Typed):
+    """Either the `doubt` about what training starts from, or the `basis` for trusting it.
+
+    Weights that are drawn at random need neither.
+
+    Attributes:
+        code: A hash of the code that was examined.
+        files: The size and date of each file that this code read by itself.
+    """
+
+    doubt: Doubt | None = None
+    basis: str | None = None
+    code: str = ""
+    files: dict[str, list[int]] = {}
+
+
 class Manifest(Saved):
     """Every run has the fields up to `versions`. Runs that hold a model have the others.
 
     Attributes:
         identity: A hash of all that was asked, by which a repeated command knows its folder.
         recipe: How the original was made; every later run inherits it.
-        requests: The ledger.
+        requests: The options of each request so far. The ledger has the rest.
+        sha256: Of each file that the run delivers, or that bears witness to it.
+        start: What is known of the recipe's starting point.
+        machine: What decides the rounding in training, besides `versions`.
+        numbered: Whether it is the user's own data, with nothing but row numbers for ids.
         trainer: The Trainer options that changed what an unlearning method learned.
         twins: Forgotten rows with an exact copy among the retained ones.
-        exact: Whether the model was trained anew, with nothing chosen by the forgotten rows.
-        doubts: Why such a model may still know them.
+        exact: Whether all that the run delivers was computed without the forgotten rows.
+        doubts: Why a model that was trained anew may still know them.
     """
 
     format: int
@@ -88,13 +116,16 @@ class Manifest(Saved):
     recipe: dict[str, Any] = {}
     data: DataSummary = DataSummary()
     lineage: list[Link] = []
-    requests: list[Entry] = []
+    requests: list[dict[str, Any]] = []
+    sha256: dict[str, str] = {}
+    start: Start | None = None
     cost: Cost = Cost()
     epoch: int = 0
     stop_reason: str | None = None
     tuning: Tuning | None = None
 
     # Of an original.
+    numbered: bool = False
     test_accuracy: float | None = None
     utility: dict[str, float] = {}
     source: str | None = None
@@ -107,8 +138,21 @@ class Manifest(Saved):
     twins: dict[str, list[str]] = {}
     changed: bool = True
     exact: bool = False
-    doubts: list[str] = []
+    doubts: list[Doubt] = []
+    machine: dict[str, str] = {}
     quality: dict[str, Quality] = {}
     reference_seeds: list[int] = []
     retrain_levels: dict[str, float] = {}
     absent: dict[str, str] = {}
+
+    @property
+    def retrained(self) -> bool:
+        """Whether the model was trained anew, with nothing chosen by the forgotten rows."""
+        return self.exact or bool(self.doubts)
+
+    @property
+    def data_paths(self) -> list[str]:
+        """The data's options that may be paths. Nothing is imported to find out which are."""
+        options = self.recipe["data"]["init_args"].values()
+        each = (one for value in options for one in (value if isinstance(value, list) else [value]))
+        return [one for one in each if isinstance(one, str)]

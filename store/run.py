@@ -15,8 +15,9 @@ from filelock import FileLock, Timeout
 from ..core.errors import InputError
 from ..core.imports import MANIFEST
 from .files import PARTIAL, read_json, read_tensors, write_json, write_text
-from .hashing import digest, weights_digest
-from .manifest import Manifest, Saved
+from .hashing import digest, file_hashes, weights_digest
+from .ledger import EVENTS, LEDGER, Erasure, Ledger
+from .manifest import Link, Manifest, Saved
 from .migration import upgraded
 
 FORMAT = 2
@@ -34,17 +35,27 @@ class Run:
         self.manifest = manifest
 
     @classmethod
+    def at(cls, path: Path) -> Self:
+        """Whatever a command has left in `path`."""
+        return cls(path, _read_manifest(path))
+
+    @classmethod
     def open(cls, path: Path | str) -> Self:
         """Open a finished run that holds a model."""
         path = Path(path).expanduser().resolve()
         if not (path / MANIFEST).is_file():
             problem = f"has no {MANIFEST}" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}. Give the --out folder of an earlier command.")
-        run = cls(path, _read_manifest(path))
+        run = cls.at(path)
         if run.manifest.command in ("audit", "study"):
             raise InputError(f"{path} holds a report, not a model. Give a model's run folder.")
         if not run.finished:
             raise InputError(f"{path} is unfinished. Repeat the command that started it.")
+        if erasure := run.erased:
+            raise InputError(
+                f"The model in {path} was erased on {erasure.at[:10]}. Use {erasure.run}, or a "
+                "later run."
+            )
         return run
 
     @classmethod
@@ -52,7 +63,7 @@ class Run:
         """This same run, if `path` holds it. Anything else in `path` is refused."""
         path = Path(path).expanduser().resolve()
         if (path / MANIFEST).is_file():
-            run = cls(path, _read_manifest(path))
+            run = cls.at(path)
             if run.manifest.identity != digest(identity):
                 raise InputError(
                     f"{path} holds another run, made with other settings or data. "
@@ -75,13 +86,11 @@ class Run:
         with FileLock(path / LOCK):
             run = cls.existing(path, identity)
             if run is None:
-                versions = {name: version(name) for name in LIBRARIES}
-                versions = {"python": platform.python_version(), **versions}
                 begun: dict[str, Any] = {
                     "format": FORMAT,
                     "status": "running",
                     "started": now(),
-                    "versions": versions,
+                    "versions": versions(),
                 }
                 run = cls(path, Manifest(identity=digest(identity), **begun | manifest))
                 run.update()
@@ -93,6 +102,12 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.manifest.status != "running"
+
+    @property
+    def erased(self) -> Erasure | None:
+        """The erasure that took this run's model, on behalf of another."""
+        events = Ledger.read(self.path / EVENTS).events
+        return next((e for e in events if isinstance(e, Erasure) and e.took_model), None)
 
     @property
     def checkpoint(self) -> Path:
@@ -114,7 +129,33 @@ class Run:
 
     def finish(self, saved: Saved, status: str, **fields: Any) -> None:
         """Call this last: until then, the run counts as unfinished."""
+        fields["sha256"] = fields.get("sha256") or file_hashes(self.path, [*saved.files, SNAPSHOT])
         self.update(status=status, **saved.plain(), **fields)
+
+    def lineage(self, first: int | None = None) -> list[Self | None]:
+        """The run that each request was made of, the oldest first; None where it is gone."""
+        found = []
+        for link in self.manifest.lineage[:first]:
+            same = (self.at(place) for place in self.places_of(link))
+            found.append(next((r for r in same if r.manifest.weights == link.weights), None))
+        return found
+
+    def places_of(self, link: Link) -> list[Path]:
+        # The relative path finds runs that have moved together.
+        places = (self.path / link.relative_path).resolve(), Path(link.path)
+        return [place for place in places if (place / MANIFEST).exists()]
+
+    def checked(self, name: str) -> Path:
+        """One of the files in the manifest's `sha256`, if it is as the run wrote it."""
+        found = file_hashes(self.path, [name]).get(name)
+        if found is None or found != self.manifest.sha256.get(name):
+            raise InputError(f"{self.path / name} is not the file that this run wrote. Restore it.")
+        return self.path / name
+
+    def ledger(self) -> Ledger:
+        """With what has happened to the run since. Format 1 has only that."""
+        own = [self.checked(LEDGER)] if self.manifest.requests and self.manifest.format > 1 else []
+        return Ledger.read(*own, self.path / EVENTS)
 
     def preprocessing(self) -> dict[str, Any] | None:
         file = self.path / PREPROCESSING
@@ -135,6 +176,10 @@ class Run:
                 "Restore it, or repeat the run in a new folder."
             )
         return weights
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}}
 
 
 def now() -> str:

@@ -19,6 +19,7 @@ from ..networks.running import has_layers
 from ..networks.taps import find_head
 from ..recipes import BuiltInTraining, OwnTraining, Training
 from ..recipes.choice import check_metric, own_training
+from ..recipes.model import RecipeModel
 from ..recipes.own import files_digest
 from ..recipes.trained import claim_original, deliver
 from ..recipes.trainers import device_for, split_options
@@ -55,12 +56,14 @@ def adopt(
     path, device = Path(weights).expanduser().absolute(), device_for(trainer or {})
     if network and not file_and_key(path)[0].exists():
         path = locate_weights(weights)
-    file = file_and_key(path)[0]
+    file, start = file_and_key(path)[0], None
     if recipe or lightning:
         built_in = {"network": network, "model": model, "trainer": trainer}
         details |= {"suffix": "" if file.is_dir() else file.suffix, "last": file.stem[:4] == "last"}
         own, data = own_training(data, recipe, lightning, seed, built_in, **details)
         training, data, adopted, also = _own(own, data, path, accuracy, device)
+        assert isinstance(training, OwnTraining) and isinstance(adopted, RecipeModel)
+        start = own_models.examined(training, adopted.to("cpu"), data, device)
     elif data is None or network is None:
         raise InputError(
             "Say how the model was trained: --recipe my_project.Training or --network "
@@ -81,7 +84,12 @@ def adopt(
     run = claim_original("adopt", out, training, data, {"accuracy": accuracy}, also, **shown)
     if not run.finished:
         quality = utility_of(adopted, data, training.metric)
-        about = {"test_accuracy": quality["accuracy"], "utility": quality, "taps": taps}
+        about = {
+            "test_accuracy": quality["accuracy"],
+            "utility": quality,
+            "taps": taps,
+            "start": start,
+        }
         run.finish(deliver(run, training, adopted, data), "done", source=str(file), **about)
     return run
 
@@ -137,7 +145,5 @@ def _own(
     recipe = own_models.with_activation(recipe, adopted, data)
     data, questions = preflight.as_trained(adopted.to(device), data)
     problems += questions or preflight.behaviour(adopted, data, accuracy)
-    problems.raise_any()
-    problems += own_models.problems_with(recipe, adopted.to("cpu"), data, device)
     problems.raise_any()
     return recipe, data, adopted, [hashed]

@@ -1,8 +1,8 @@
 """Audit unlearned models on the audit rows, beside the original and the retrains."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -12,7 +12,6 @@ from ..auditing.evidence import record_test
 from ..auditing.membership import attack_metrics
 from ..auditing.metrics import Diagnostics
 from ..auditing.verdict import TOLERANCE
-from ..datamodules import Request, Split
 from ..evaluation import references as extra
 from ..evaluation import ulira as u_lira
 from ..evaluation.auditor import Auditor, check_margin
@@ -23,28 +22,29 @@ from ..evaluation.judging import Decision, decide_on, earlier_auditors
 from ..evaluation.per_record import person_rows, record_rows
 from ..evaluation.quality import recipe_doubt
 from ..evaluation.report import Audited, Judged, Provenance, Recheck, Report, Scored
-from ..evaluation.start import Start, start_of
+from ..evaluation.start import READS_DATA, start_of
+from ..lightning_modules.outcome import Outcome
 from ..networks import preprocessing_of
-from ..recipes import Training
 from ..recipes.choice import check_metric
 from ..recipes.options import learning_options
 from ..recipes.trained import describe
 from ..recipes.trainers import device_for, exclusive, placed, placement
-from ..store.code import code_digest
 from ..store.files import read_json, write_json
-from ..store.ledger import Entry
+from ..store.ledger import Audit, Entry, note_event
+from ..store.manifest import Start
+from ..store.receipt import Copy
 from ..store.run import FORMAT, PREPROCESSING, Run
 from ..store.tables import read_metrics, write_csv
 
 # Raise this when the checks change, so that an old report is never served as a new one.
-CHECKS = 2
+CHECKS = 3
 
 
 def audit(
     runs: Sequence[Path | str] | Case,
     out: Path | str,
     *,
-    references: int = 6,
+    references: int = extra.REFERENCES,
     margin: float = TOLERANCE,
     ulira: int = 0,
     attest: str | None = None,
@@ -63,6 +63,8 @@ def audit(
     check_margin(margin)
     check_metric(metric)
     original = case.network_before(-1)
+    if not any(len(rows.forget) for rows in dataset.rows.history()):
+        references = ulira = 0
 
     config = {
         "references": references,
@@ -74,7 +76,7 @@ def audit(
         "diagnostics": asdict(diagnostics),
     }
     models = [(c.name, c.weights, preprocessing_of(c.network)) for c in case.candidates]
-    known = [CHECKS, recipe.plain(), code_digest(recipe.modules(), libraries=False)]
+    known = [CHECKS, recipe.plain(), recipe.code_hash()]
     folder = Run.claim(
         out,
         identity=[
@@ -108,26 +110,41 @@ def audit(
         outputs = {c.name: auditor.observe(c.network) for c in case.candidates}
         trained = original or case.candidates[0].network
         start = start_of(recipe, dataset, trained, device, attest)
-        auditor.doubt(start.doubt, _adopted_recipe_doubt(case, auditor))
-        originals = [case.network_before(k) for k in range(len(case.requests) - 1)]
+        # The references come from the same recipe, so most doubts about a retrain are theirs too.
+        doubts = [start.doubt, *(d for c in case.candidates for d in c.doubts(attest))]
+        shared = dict.fromkeys(d.reason for d in doubts if d and d.answer != "erase")
+        auditor.doubt(*shared, _adopted_recipe_doubt(case, auditor))
+        steps = enumerate(dataset.rows.history()[1:-1])
+        originals = [case.network_before(k) if len(rows.forget) else None for k, rows in steps]
         earlier = earlier_auditors(auditor, originals)
         if ulira:
             seconds = sum(c.run.manifest.cost.seconds or 0 for c in case.candidates if c.run)
             u_lira.announce(ulira, len(outputs), mean(r.seconds for r in retrains), seconds)
         entries = [
-            _judge(c, outputs[c.name], auditor, earlier, recipe, ulira, trainer)
+            _judge(
+                c,
+                outputs[c.name],
+                auditor,
+                earlier,
+                case,
+                ulira,
+                trainer,
+                not (shared or c.doubts(attest)),
+            )
             for c in case.candidates
         ]
         report = _report(case, auditor, earlier, entries, retrains, start, folder)
         tables = _tables(case, auditor, outputs)
-        if case.requests[-1].riskiest and original and networks:
+        if case.requests[-1].asked.riskiest and original and networks:
             later = {c.name: c.network for c in case.candidates} | {"retrain": networks[0]}
             exposure, tables["newly_exposed"] = exposure_changes(
                 recipe, dataset, original, later, trainer
             )
             report = report.updated(exposure=exposure)
+        # First, so that `erase` can tell whose files these are, wherever this run is killed.
+        write_json(folder.path / "report.json", report.plain())
         if retrains and not auditor.doubts:
-            files = recipe.save(networks[0], folder.path, "retrained").files
+            folder.update(files=(files := recipe.save(networks[0], folder.path, "retrained").files))
             offered = {"retrained": files[0]}
             offered |= {"preprocessing": PREPROCESSING} if PREPROCESSING in files else {}
             report = report.updated(**{k: str(folder.path / name) for k, name in offered.items()})
@@ -137,6 +154,7 @@ def audit(
         write_json(folder.path / "report.json", report.plain())
         if html:
             _write_page(folder.path, report, tables, case, auditor, outputs)
+        _note_verdicts(case, report, folder)
         folder.update(status="done")
     return report.plain()
 
@@ -167,8 +185,8 @@ def _report(
     start: Start,
     folder: Run,
 ) -> Report:
-    before, history = case.parents[-1], case.data.rows.history()[1:]
-    asked = list(map(partial(_request, case), case.requests, history, [*earlier, auditor]))
+    before, asked = case.parents[-1], list(map(_request, case.requests, [*earlier, auditor]))
+    reads_rows = case.recipe.reads_data and case.rows_remain
     rechecks = [
         Recheck(
             request=request,
@@ -182,7 +200,7 @@ def _report(
         format=FORMAT,
         request=asked[-1],
         doubts=list(auditor.doubts),
-        start=start.basis,
+        start=" ".join(filter(None, [start.basis, READS_DATA * reads_rows])) or None,
         metric=auditor.metric,
         margin=auditor.margin,
         candidates=[entry for entry, _ in entries],
@@ -196,7 +214,7 @@ def _report(
         ],
         earlier=rechecks,
         twins=case.data.duplicates(),
-        remaining_copies=remaining_copies(case, str(folder.path)),
+        remaining_copies=_copies(case, folder),
         provenance=Provenance(
             started=folder.manifest.started,
             versions=folder.manifest.versions,
@@ -208,10 +226,27 @@ def _report(
     )
 
 
+def _copies(case: Case, folder: Run) -> list[Copy]:
+    runs = [c.run for c in case.candidates if c.run]
+    earlier, last = [run.path for run in case.parents if run], (runs or case.parents)[-1]
+    assert last is not None
+    found = remaining_copies(
+        last, earlier, case.data.sources(), case.requests[-1], case.rows_remain
+    )
+    more = {
+        run.checkpoint.parent: "Optimiser state and earlier epochs."
+        for run in runs
+        if run.manifest.format == 1 and run.checkpoint.exists()
+    }
+    if case.data.rows.kind == "records":
+        more[folder.path] = "This report names the records, and its CSV files have their classes."
+    return found + [Copy(path=str(path), holds=what) for path, what in more.items()]
+
+
 def _tables(
     case: Case, auditor: Auditor, outputs: dict[str, Outputs]
 ) -> dict[str, list[dict[str, Any]]]:
-    if auditor.eval_set.classes:
+    if auditor.eval_set.classes or len(case.data.rows.forget) == 0:
         return {}
     models = (
         {"original": (auditor.original, auditor.controls["original"])} if auditor.original else {}
@@ -227,9 +262,10 @@ def _judge(
     outputs: Outputs,
     auditor: Auditor,
     earlier: list[Auditor],
-    recipe: Training,
+    case: Case,
     ulira: int,
     trainer: dict[str, Any],
+    trusted: bool,
 ) -> tuple[Judged, Decision]:
     about, tests = candidate.about() | auditor.describe(outputs), []
     if ulira and candidate.run:
@@ -238,7 +274,7 @@ def _judge(
         if "stop_after" in given and not given.get("rewind"):
             method = method | {"init_args": given | {"stop_after": manifest.epoch}}
         options = learning_options(manifest.trainer) | placed(trainer)
-        scores = u_lira.fit_ulira(auditor, recipe, method, ulira, options)
+        scores = u_lira.fit_ulira(auditor, case.recipe, method, ulira, options)
         # Each method has an attack of its own, which the retrains must face too.
         attack = f"ulira-{candidate.name}"
         for model in (outputs, *auditor.retrains):
@@ -246,15 +282,31 @@ def _judge(
         tests = [record_test(auditor.eval_set, attack, "the U-LiRA attack", bounded=False)]
         found = attack_metrics(auditor.eval_set, outputs, (), [attack])
         about["metrics"] |= {name.replace(attack, "ulira"): value for name, value in found.items()}
-    decision = decide_on(candidate.network, outputs, auditor, earlier, tests)
+    exact = trusted and Outcome.of(candidate.network).exact
+    own = candidate.run.ledger() if candidate.run else None
+    decision = decide_on(candidate.network, outputs, auditor, earlier, exact, tests, own)
     return decision.entry(**about), decision
 
 
-def _request(case: Case, entry: Entry, rows: Split, auditor: Auditor) -> Audited:
+def _note_verdicts(case: Case, report: Report, folder: Run) -> None:
+    """Beside each run's ledger, for when the rows are erased and no test can be repeated."""
+    tested = [len(rows.forget) and not rows.erased for rows in case.data.rows.history()[1:]]
+    for at, candidate in enumerate(case.candidates):
+        each = [*(earlier.candidates[at] for earlier in report.earlier), report.candidates[at]]
+        verdicts = {k + 1: one.verdict for k, one in enumerate(each) if tested[k]}
+        event = Audit(at=folder.manifest.started, report=str(folder.path), verdicts=verdicts)
+        # Someone else's run may be read-only.
+        with suppress(OSError):
+            if candidate.run:
+                note_event(candidate.run.path, event)
+
+
+def _request(entry: Entry, auditor: Auditor) -> Audited:
+    rows = auditor.data.rows
     return Audited(
-        **Request(**entry.request()).summary(case.data.records, rows).plain(),
-        audited_rows=len(auditor.eval_set.forget) - auditor.unaudited,
-        held_out_rows=len(auditor.eval_set.unseen_like_forget),
+        **entry.asked.updated(erased_rows=rows.erased).plain(),
+        audited_rows=len(rows.forget) and len(auditor.eval_set.forget) - auditor.unaudited,
+        held_out_rows=len(rows.forget) and len(auditor.eval_set.unseen_like_forget),
     )
 
 
@@ -278,4 +330,4 @@ def _write_page(
         {name: read_metrics(run.path / "metrics.csv") for name, run in runs.items()},
         next((run.manifest.retrain_levels for run in runs.values()), {}),
     )
-    write_report(folder, report, tables, draw_all(material))
+    write_report(folder, report, tables, draw_all(material) if len(case.data.rows.forget) else [])

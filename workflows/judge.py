@@ -1,7 +1,6 @@
 """References and a verdict for your own script, without run folders."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -10,21 +9,23 @@ from torch import nn
 from ..auditing import Undefined
 from ..auditing.membership import attack_auc
 from ..auditing.metrics import accuracy_metrics
-from ..auditing.statistics import combine
+from ..auditing.statistics import SIGNIFICANT, combine
 from ..core.errors import InputError, RunError
 from ..datamodules import DataModule
 from ..evaluation.auditor import Auditor
 from ..evaluation.judging import decide_on, earlier_auditors
 from ..evaluation.quality import recipe_doubt
 from ..evaluation.report import Judged
-from ..evaluation.start import SIGNIFICANT, Start, examine_start
+from ..evaluation.start import doubted, examine_start
 from ..lightning_modules import Classifier
+from ..lightning_modules.outcome import Outcome
 from ..lightning_modules.refitting import as_before
 from ..networks.notes import note, noted
 from ..networks.outputs import find_task
 from ..networks.running import device_of
 from ..recipes.trainers import device_for, fit, side_trainer, split_options
 from ..store.hashing import derive_seed, digest
+from ..store.manifest import Start
 
 
 def retrain_references(
@@ -62,7 +63,7 @@ def retrain_references(
     if networks:
         start = examine_start(seeded, data, networks[0], device_for(trainer), attest)
         for network in networks:
-            note(network, start=asdict(start), rows=digest(data.rows.retain))
+            note(network, start=start.plain(), rows=digest(data.rows.retain))
     return networks
 
 
@@ -76,7 +77,8 @@ def judge(
 ) -> dict[str, Any]:
     """A candidate's entry as in `report.json`: `verdict`, `reasons`, `tests` and `metrics`.
 
-    `attest` states that references which you trained yourself never saw the forgotten rows.
+    `attest` states that references which you trained yourself never saw the forgotten rows,
+    and nor did the weights that a `Retrain` started from.
     """
     if len(data.rows.forget) == 0:
         raise InputError("judge needs the request: pass data.forgetting(...).")
@@ -87,9 +89,16 @@ def judge(
     outputs = auditor.observe(network)
     start = _start_of(auditor, attest)
     remedy = "Train the references as the original was trained."
-    auditor.doubt(start.doubt, recipe_doubt(auditor, original, data.rows.history()[-2], remedy))
+    auditor.doubt(
+        start.doubt.reason if start.doubt else None,
+        recipe_doubt(auditor, original, data.rows.history()[-2], remedy),
+    )
     earlier = earlier_auditors(auditor, [None] * (len(data.rows.history()) - 2))
-    decision = decide_on(network, outputs, auditor, earlier)
+    outcome = Outcome.of(network)
+    # Nothing has examined what the user's `fresh` gives, unless it is plainly random.
+    trusted = (outcome.random_start or bool(attest)) and not start.doubt
+    exact = outcome.exact and trusted and outcome.rows == data.retained_hash()
+    decision = decide_on(network, outputs, auditor, earlier, exact)
     rechecks = [Judged(**vars(judgement)).plain() for judgement in decision.earlier]
     about = {"start": start.basis, "twins": data.duplicates(), "earlier": rechecks}
     return decision.entry(**auditor.describe(outputs)).plain() | about
@@ -106,7 +115,7 @@ def _start_of(auditor: Auditor, attest: str | None) -> Start:
         return Start()
     if attest:
         return Start(basis=f"That the references never saw the rows rests on the user: “{attest}”")
-    return Start(
+    return doubted(
         "The references themselves seem to know the forgotten rows, so they are no yardstick. "
         "Train them without those rows, from weights that never saw them. If you did, say how "
         "you know with attest='TEXT'."

@@ -22,6 +22,7 @@ from ..recipes import BuiltInTraining
 from ..recipes.trained import Trained
 from ..recipes.trainers import placement
 from ..store.files import read_json, write_json
+from ..store.hashing import derive_seed
 from ..store.run import LOCK, Run
 from .audit import audit
 from .train import train
@@ -150,9 +151,11 @@ class Cells:
         options = {"curves": self.grid.curves, "references": self.grid.references, **options}
         if not self.grid.refit_statistics:
             spec = merged(spec, {"init_args": {"refit_statistics": False}})
-        return unlearn(
-            self.parent, spec, request, out, seed=self.source.seed, **options, **self._shared()
-        )
+        seed = self.source.seed
+        if import_class(spec["class_path"], Unlearner).exact:
+            # From the original's first weights, a retrain would resemble it more than others do.
+            seed = derive_seed(seed, "retrain") % 2**31
+        return unlearn(self.parent, spec, request, out, seed=seed, **options, **self._shared())
 
     def _budget(self, run: Run) -> int:
         """The whole epochs of retraining nearest to what the run cost."""

@@ -12,7 +12,6 @@ from ..core.errors import InputError
 from ..core.settings import Spec
 from ..datamodules import DataModule, Request
 from ..evaluation import own_models
-from ..evaluation.preflight import Problems
 from ..evaluation.quality import utility_of
 from ..evaluation.references import train_all
 from ..lightning_modules import Classifier
@@ -126,10 +125,9 @@ def _own(recipe: OwnTraining, data: DataModule, out: Path | str, trainer: dict[s
             network = result.network
             assert isinstance(network, RecipeModel)
             recipe = own_models.with_activation(recipe, network, data)
-            Problems(
-                own_models.problems_with(recipe, network, data, device_for(trainer))
-            ).raise_any()
-            _finish(run, recipe, network, data, "done", cost=Cost(seconds=result.seconds))
+            start = own_models.examined(recipe, network, data, device_for(trainer))
+            cost = Cost(seconds=result.seconds)
+            _finish(run, recipe, network, data, "done", cost=cost, start=start)
     return run
 
 

@@ -60,6 +60,7 @@ class ArrayData(DataModule):
         parts = {name: part for name, part in given if part}
         # One-hot rows say themselves which output each class has.
         is_one_hot = as_numpy(train["y"]).shape[1:] not in ((), (1,))
+        notes = {"id": "id"} if train.get("ids") is not None else {}
         for name, part in parts.items():
             x, part["y"] = part["x"], class_labels(as_numpy(part["y"]), f"The {name} labels")
             if x.ndim < 2 or x.shape[1:] != train["x"].shape[1:] or len(x) != len(part["y"]):
@@ -94,7 +95,8 @@ class ArrayData(DataModule):
             [PARTS[name] for name in parts], [len(part["y"]) for part in parts.values()]
         )
         groups = None if train.get("groups") is None else column("groups")
-        return Records.of(column("x"), y, names, ids=column("ids"), parts=split, groups=groups)
+        ids = column("ids")
+        return Records.of(column("x"), y, names, ids=ids, parts=split, groups=groups, notes=notes)
 
 
 class Arrays(ArrayData):

@@ -7,7 +7,7 @@ from pathlib import Path
 from lightning.pytorch import LightningDataModule
 
 from ...core.errors import InputError
-from ...networks.running import arguments_of
+from ...networks.running import arguments_of, network_in
 from ..readers.lightning_config import Project
 from ..readers.torch_items import content_of, without_augmentation
 from ..records import Records
@@ -35,7 +35,7 @@ class LightningData(LoaderData):
 
     @cached_property
     def arguments(self) -> dict[str, bool] | None:
-        return arguments_of(type(self.project.network_of(self.project.build(None).model)).forward)
+        return arguments_of(type(network_in(self.project.build(None).model)).forward)
 
     def chooses_by_validation(self) -> bool:
         cli = self.project.build(None)

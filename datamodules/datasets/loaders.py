@@ -158,7 +158,8 @@ class LoaderData(DataModule):
                 names = [f"{source.name}/{name}" for name in names]
             ids, groups = ids + names, [*groups, *(names if people is None else people)]
         grouped = per_item(self.parts[0].loader.dataset, "groups") is not None
-        return {"ids": ids, "groups": groups if grouped else None}
+        notes = {} if per_item(self.parts[0].loader.dataset, "ids") is None else {"id": "id"}
+        return {"ids": ids, "groups": groups if grouped else None, "notes": notes}
 
 
 class FromLightning(LoaderData):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -110,6 +110,13 @@ class Table(DataModule):
         ]
         return TablePreprocessing(fitted | {"inputs": inputs})
 
+    def read_as(self, classes: list[str], fitted: dict[str, Any] | None) -> Self:
+        data = replace(self, classes=tuple(classes))
+        inputs = tuple(entry["column"] for entry in fitted["inputs"]) if fitted else ()
+        if inputs and set(inputs) != {column["column"] for column in data.records.notes["columns"]}:
+            return replace(data, features=inputs)
+        return data
+
     def other_preprocessing(self) -> Iterator[tuple[str, DataModule]]:
         if self.raw:
             return
@@ -127,6 +134,7 @@ class Table(DataModule):
     def read(self, folder: Path) -> Records:
         # These import pandas and pyarrow, which a cached table does not need.
         from ..readers.encoding import cell_hashes, label_codes, text_hashes
+        from ..readers.sheets import column_key
 
         sheets, features = self._sheets()
         y, classes = label_codes(sheets, self.label, [str(name) for name in self.classes])
@@ -140,7 +148,9 @@ class Table(DataModule):
         )
         made = (self._read_raw if self.raw else self._read_inputs)(sheets, features, records)
         labels = cell_hashes("", text_hashes(list(map(fold, classes)))[y])
-        notes = {"id": self.id, "group": self.group} | made.notes
+        names = {column_key(name) for name in (self.id, self.group) if name}
+        header = [key for key in sheets[0].columns if key not in names]
+        notes = {"id": self.id, "group": self.group, "header": header} | made.notes
         return replace(made, contents=made.contents + labels, notes=notes)
 
     def _sheets(self) -> tuple[list["Sheet"], list[str]]:

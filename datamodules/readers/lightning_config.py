@@ -9,11 +9,9 @@ from typing import Any
 
 import yaml
 from jsonargparse import ArgumentError
-from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
+from lightning.pytorch import LightningDataModule, seed_everything
 from lightning.pytorch.cli import LightningCLI
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch import nn
 
 from ...core.errors import InputError
 from ...core.imports import import_path, run_around
@@ -95,16 +93,6 @@ class Project:
             cli.datamodule.prepare_data()
             cli.datamodule.setup("fit")
         return cli.datamodule
-
-    @staticmethod
-    def network_of(module: LightningModule) -> nn.Module:
-        """The module itself, or its one network if it has no `forward` of its own."""
-        if is_overridden("forward", module):
-            return module
-        networks = [child for child in module.children() if list(child.parameters())]
-        if len(networks) != 1:
-            raise InputError(f"{type(module).__name__} needs a `forward` that returns its logits.")
-        return networks[0]
 
     @cached_property
     def datamodule(self) -> LightningDataModule:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import InputError, listing
-from ..records import Records
+from ..records import Directory, is_among
 from . import workbooks
 from .layout import id_as_typed
 from .sheets import (
@@ -21,6 +21,7 @@ from .sheets import (
     unpacked,
 )
 from .spellings import other_spellings
+from .tickets import Named, details_of
 
 OTHER_WAY = {"ids": "groups", "groups": "ids"}
 # Any export may have a column of this name, and mean something of its own by it.
@@ -28,39 +29,51 @@ GENERIC = {"id", "ids", "group", "groups", "person", "key", "number", "no", "ind
 ONE_NUMBER = re.compile(r"\d{1,3}(,\d{3})+|\d+,0+")
 
 
+def as_source(given: Path | str | Iterable[object]) -> Path | list[str]:
+    """A file, or a list. One that was typed as `[a, b]` is not read as YAML, where 010 is 8."""
+    if not isinstance(given, str | Path):
+        return [str(name) for name in given]
+    if (typed := re.fullmatch(r"\[(.*)\]", str(given))) and not Path(given).exists():
+        return list(filter(None, (name.strip(" '\"") for name in typed[1].split(","))))
+    return Path(given).expanduser().resolve()
+
+
 def names_in(
-    source: Path | list[str], way: str, column: str | None, exact: bool, records: Records
-) -> list[str]:
-    """The `ids` or `groups` that a file or a list names. Each must be in the data.
+    source: Path | list[str],
+    way: str,
+    column: str | None,
+    exact: bool,
+    records: Directory,
+    allow_unknown: bool = False,
+) -> Named:
+    """The `ids` or `groups` that a file or a list names, sorted. Each must be known.
 
     Unless `exact`, the data may hold no other spelling of any of them.
     """
     values = getattr(records, way)
     if values is None:
         raise InputError("This data names no people. Give it --data.group, or use --forget.ids.")
-    known = set(values.tolist())
+    known = {*values.tolist(), *records.forgotten, *records.former}
     found, headed = (
         _read(source, way, column, records, known) if isinstance(source, Path) else (source, True)
     )
-    names = sorted({_as_known(name, known) for name in found})
+    details = found if isinstance(found, dict) else {}
+    named = {_as_known(name, known): details.get(name, {}) for name in found}
+    names = sorted(named)
+    unmatched = [name for name in names if name not in known]
+    if not names:
+        raise InputError(f"The forget set is empty: {source} names no one.")
     # Records each have an id of their own, so there `007` and `7` are two.
     alike = {} if exact else other_spellings(names, known, keep_zeros=way == "ids")
-    if unmatched := [name for name in names if name not in known]:
-        near = [other for name in unmatched for other in alike.get(name, ())]
-        like = near or list(dict.fromkeys(values[:100].tolist()))[:2]
-        spaced = any(set(name.split()) <= known for name in unmatched)
-        raise InputError(
-            f"{len(unmatched)} of the {way} to forget are not in the data: "
-            f"{listing(unmatched, 20)}. Correct or remove them. They are matched as text, and "
-            f"{'the data has' if near else 'look like'} {listing(like)}."
-            + (" Spaces do not separate names: put one on a line." if spaced else "")
-        )
-    if way == "ids" and names and not headed and _could_be_people(names, records):
+    if unmatched:
+        _check_unmatched(unmatched, way, known, records, exact, allow_unknown)
+    if way == "ids" and not (headed or unmatched) and _could_be_people(names, records):
         raise InputError(
             f"Every id in {source} is also a person's, and would select other rows as such. For "
             f"people, use --forget.groups. For records, make "
             f"{column or _headers(way, records)[0]!r} the file's first line."
         )
+    alike = {name: others for name, others in alike.items() if set(others) - {*records.forgotten}}
     if alike:
         pairs = "; ".join(f"{name!r} also as {listing(alike[name])}" for name in list(alike)[:10])
         raise InputError(
@@ -68,28 +81,59 @@ def names_in(
             f"would stay: {pairs}. Add those spellings to the request. If they are someone "
             "else's, add --forget.exact_spelling true."
         )
-    return names
+    return {name: named[name] for name in names}
+
+
+def _check_unmatched(
+    unmatched: list[str], way: str, known: set[str], records: Directory, exact: bool, allow: bool
+) -> None:
+    """A name that only seems unknown must not be recorded as not found."""
+    alike = {} if exact else other_spellings(unmatched, known, keep_zeros=False)
+    near = [other for others in alike.values() for other in others]
+    spaced = any(set(name.split()) <= known for name in unmatched)
+    others = getattr(records, OTHER_WAY[way])
+    # Numbers may be both a person's and a record's by chance.
+    worded = (name for name in unmatched if not name.isdecimal())
+    crossed = [] if others is None else others[is_among(others, worded)].tolist()
+    if allow and not (near or spaced or crossed):
+        return
+    like = near or list(dict.fromkeys(getattr(records, way)[:100].tolist()))[:2]
+    remedy = " If they were never in it, add --forget.allow_unknown true."
+    if spaced:
+        remedy = " Spaces do not separate names: put one on a line."
+    elif crossed:
+        remedy = f" For {listing(dict.fromkeys(crossed), 3)}, use --forget.{OTHER_WAY[way]}."
+    elif near:
+        remedy = " If that is someone else, add --forget.exact_spelling true." * allow
+    raise InputError(
+        f"{len(unmatched)} of the {way} to forget are not in the data: "
+        f"{listing(unmatched, 20)}. Correct or remove them. They are matched as text, and "
+        f"{'the data has' if near else 'look like'} {listing(like)}.{remedy}"
+    )
 
 
 def _as_known(name: str, known: Collection[str]) -> str:
     return name if name in known else id_as_typed(name)
 
 
-def _headers(way: str, records: Records) -> list[str]:
+def _headers(way: str, records: Directory) -> list[str]:
     one = way.removesuffix("s")
     usual = [records.notes.get(one), one, way, "path" if way == "ids" else "person"]
     return list(filter(None, usual))
 
 
-def _could_be_people(names: list[str], records: Records) -> bool:
-    if records.groups is None or not np.isin(names, records.groups).all():
+def _could_be_people(names: list[str], records: Directory) -> bool:
+    if records.groups is None:
         return False
-    return not np.array_equal(np.isin(records.groups, names), np.isin(records.ids, names))
+    theirs = is_among(records.groups, names)
+    if len(set(records.groups[theirs].tolist())) < len(names):
+        return False
+    return not np.array_equal(theirs, is_among(records.ids, names))
 
 
 def _read(
-    path: Path, way: str, column: str | None, records: Records, known: Collection[str]
-) -> tuple[list[str], bool]:
+    path: Path, way: str, column: str | None, records: Directory, known: Collection[str]
+) -> tuple[list[str] | Named, bool]:
     """One name per line, names on one line, or a column; and whether it had a header."""
     headers = [column] if column else _headers(way, records)
     # One column may be both the id and the group.
@@ -156,7 +200,7 @@ def _rows(path: Path, known: Collection[str]) -> list[list[str]]:
     return [row for line in lines if (row := _cells(line, known))]
 
 
-def _of_table(path: Path, header: str, way: str, chosen: bool, records: Records) -> list[str]:
+def _of_table(path: Path, header: str, way: str, chosen: bool, records: Directory) -> Named:
     """One column among others, which may be an export of tickets with numbers of their own."""
     sheet = read_sheet(path, [header])
     names = sheet.texts(header)
@@ -164,7 +208,9 @@ def _of_table(path: Path, header: str, way: str, chosen: bool, records: Records)
     if way == "ids" and records.groups is not None and people not in (None, header):
         owners = dict(zip(records.ids.tolist(), records.groups.tolist(), strict=True))
         for row, (name, person) in enumerate(zip(names, sheet.texts(people), strict=True)):
-            if owners.get(_as_known(name, owners)) != person:
+            # An id that is unknown is refused later, unless the person has other records.
+            owner = owners.get(_as_known(name, owners))
+            if owner != person and (owner or person in owners.values()):
                 raise InputError(
                     f"{sheet.where(row)}: {header} {name!r} is no record of {people} {person!r}, "
                     f"so it may be a ticket's number. Use --forget.groups to forget those people."
@@ -179,7 +225,7 @@ def _of_table(path: Path, header: str, way: str, chosen: bool, records: Records)
             f"{path} has the columns {listing(sheet.columns)}, and the numbers under {header!r} "
             f"may be tickets'. Say which column holds the {way} with --forget.column."
         )
-    return names
+    return details_of(sheet, header, records.notes)
 
 
 def _one_column(path: Path, rows: list[list[str]], header: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Exact unlearning: the yardstick for every other method."""
 
+from dataclasses import replace
 from typing import Any
 
 from lightning.pytorch.callbacks import EarlyStopping
@@ -7,6 +8,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from ...core.errors import InputError, listing
 from ...networks.notes import note
 from ..classifier import Optimizer
+from ..outcome import Outcome, given_weights
 from ..refitting import as_before, other_buffers
 from ..unlearner import GradientUnlearner
 
@@ -47,5 +49,10 @@ class Retrain(GradientUnlearner):
         else:
             # A category has gone with the forgotten rows, and its input with it.
             self.network = self.untrained()
+        self._random_start = not given_weights(self.network, self.untrained("another"))
         fitted = self.data.preprocessing
         note(self.network, preprocessing=fitted and fitted.fitted)
+
+    def outcome(self) -> Outcome:
+        facts = {"random_start": self._random_start, "rows": self.data.retained_hash()}
+        return replace(super().outcome(), **facts)  # type: ignore[arg-type]

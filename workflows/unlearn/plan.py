@@ -1,45 +1,50 @@
-"""The steps of `unlearn`: check the method, run it, and deliver its model."""
+"""Check a method, and run it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import yaml
 from torch import nn
 
-from ..auditing.metrics import Diagnostics, accuracy_metrics
-from ..callbacks import EpochAudit, History, MembershipAudit, RepresentationAudit, StopWhenForgotten
-from ..callbacks.tuning import tune_method
-from ..core.errors import InputError, listing
-from ..core.settings import Spec, import_class, instantiate
-from ..datamodules import DataModule
-from ..datamodules.eval_sets import eval_set_of
-from ..evaluation import references as extra
-from ..evaluation.observe import observe
-from ..evaluation.own_models import check_delivered, in_new_preprocessing, retrains_itself
-from ..evaluation.quality import compare_quality
-from ..evaluation.start import start_of
-from ..lightning_modules import OneShotUnlearner, Unlearner
-from ..lightning_modules.outcome import Outcome
-from ..networks.running import copy_of
-from ..recipes import BuiltInTraining, OwnTraining
-from ..recipes.options import learning_options
-from ..recipes.trained import Trained, deliver
-from ..recipes.trainers import device_for, fit, placement, run_trainer, split_options
-from ..store.files import write_text
-from ..store.hashing import derive_seed
-from ..store.manifest import Cost
-from ..store.run import Run
-from ..store.tables import write_csv
+from ...auditing.metrics import Diagnostics
+from ...callbacks import (
+    EpochAudit,
+    History,
+    MembershipAudit,
+    RepresentationAudit,
+    StopWhenForgotten,
+)
+from ...callbacks.tuning import tune_method
+from ...core.errors import InputError, listing
+from ...core.settings import Spec, import_class, instantiate
+from ...core.watching import Opened, opened_files
+from ...datamodules import DataModule
+from ...evaluation import references as extra
+from ...evaluation.own_models import in_new_preprocessing, retrains_itself
+from ...lightning_modules import OneShotUnlearner, Unlearner
+from ...lightning_modules.outcome import Outcome
+from ...networks.running import copy_of
+from ...recipes import BuiltInTraining
+from ...recipes.options import learning_options
+from ...recipes.trained import Trained
+from ...recipes.trainers import device_for, fit, placement, run_trainer, split_options
+from ...recipes.training import Job
+from ...store.files import write_text
+from ...store.manifest import Cost
+from ...store.run import Run
 
 
 @dataclass(frozen=True)
 class Result:
-    """`fields` are the manifest's."""
+    """`fields` are the manifest's, and `opened` the files that a recipe's own `fit` opened."""
 
     network: nn.Module
     outcome: Outcome
     fields: dict[str, Any]
+    references: list[extra.Reference]
+    opened: Opened = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,12 @@ class Plan:
     trials: int
     curves: str
     diagnostics: Diagnostics
+    attest: str | None
+
+    @cached_property
+    def before(self) -> nn.Module:
+        """The parent's model. Methods get a copy."""
+        return self.parent.network()
 
     @property
     def options(self) -> dict[str, Any]:
@@ -92,7 +103,7 @@ class Plan:
                 )
             spec, stop = {"class_path": self.model["class_path"], "init_args": {}}, False
         else:
-            method, _ = self._build(self.parent.network(), data, {})
+            method, _ = self._build(copy_of(self.before), data, {})
             spec, stop = method.spec(), self._stopper(method) is not None
         if (stop or self.tune) and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
             raise InputError(
@@ -100,27 +111,31 @@ class Plan:
                 "--tune, add --stop false and set --model.epochs, or choose another method."
             )
         own = {k: getattr(self, k) for k in ("references", "stopping", "tune", "trials", "curves")}
-        more = {"diagnostics": asdict(self.diagnostics), "metric": self.parent.recipe.metric}
+        more: dict[str, Any] = {
+            "diagnostics": asdict(self.diagnostics),
+            "metric": self.parent.recipe.metric,
+        }
+        more |= {"attest": self.attest} if self.attest else {}
         return {"seed_everything": self.seed, "model": spec, "stop": stop, **own, **more}
 
     def retrain(self, data: DataModule, run: Run) -> Result | None:
         """By the recipe's own `fit`, which shows no epochs."""
-        before, job = self.parent.network(), (data.rows.retain, derive_seed(self.seed, "retrain"))
-        (result,) = extra.train_all(self.parent.recipe, data, [job], self.options, "Retrain")
+        recipe = self.parent.recipe
+        retrains = extra.references(recipe, data, self.references, self.options)
         if placement(self.options)[0] > 0:
             return None
-        models, eval_set = [before, result.network], eval_set_of(data, "monitor")
-        readings = (accuracy_metrics(eval_set, observe(m, data, eval_set, None)) for m in models)
-        write_csv(run.path / "metrics.csv", [{"epoch": k, **m} for k, m in enumerate(readings)])
+        # First, so that a model which cannot be opened costs no training.
+        _ = self.before
+        with opened_files() as opened:
+            (result,) = recipe.train([Job(data, self.seed, None)], self.options, "Retrain")
         cost = Cost(seconds=result.seconds, retrain_seconds=result.seconds, share_of_retrain=1.0)
         fields = {"epoch": 1, "stop_reason": "The recipe trained a new model.", "cost": cost}
-        return Result(models[1], Outcome(exact=True), fields)
+        fields["reference_seeds"] = [retrain.seed for retrain in retrains]
+        return Result(result.network, Outcome(exact=True), fields, retrains, opened)
 
     def apply(self, data: DataModule, run: Run) -> Result | None:
         recipe, options = self.parent.recipe, self.options
-        start = in_new_preprocessing(
-            recipe, self.parent.network(), data, options, device_for(options)
-        )
+        start = in_new_preprocessing(recipe, self.before, data, options, device_for(options))
         retrains = extra.references(recipe, data, self.references, options)
         shadows = extra.shadows(recipe, data, options) if self.references else []
 
@@ -158,21 +173,7 @@ class Plan:
             "retrain_levels": history.levels,
             "absent": history.absent,
         }
-        return Result(method.network, method.outcome(), fields)
-
-    def finish(self, result: Result, data: DataModule, run: Run) -> None:
-        recipe, outcome, device = self.parent.recipe, result.outcome, device_for(self.options)
-        fields = {"twins": data.duplicates(), "changed": outcome.changed, **result.fields}
-        if outcome.exact:
-            before = self.parent.network()
-            doubt = start_of(recipe, data, before, device).doubt
-            fields["doubts"] = list(filter(None, (doubt, recipe.assumes)))
-            fields["quality"] = compare_quality(before, result.network, data, recipe.metric, device)
-        saved = deliver(run, recipe, result.network, data)
-        if isinstance(recipe, OwnTraining):
-            check_delivered(recipe, result.network, run.path, saved.weights, data)
-        exact = outcome.exact and not fields["doubts"]
-        run.finish(saved, "diverged" if outcome.failure else "done", exact=exact, **fields)
+        return Result(method.network, method.outcome(), fields, retrains)
 
     @property
     def _method(self) -> type[Unlearner]:
