@@ -70,8 +70,7 @@ def assumptions(
 ) -> list[str]:
     """What `exact` takes as given."""
     found = [
-        "The training code read nothing of the forgotten rows by any other way than the data that "
-        "it was given.",
+        "The training code read no records other than those that it was given.",
         "The hyperparameters, a fixed number of epochs and the list of classes were chosen "
         "earlier, and are taken as given.",
     ]

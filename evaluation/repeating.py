@@ -38,7 +38,7 @@ def train_again(trained: Trained, data: DataModule, options: dict[str, Any]) -> 
     """Neither the delivered model nor the cache has any part in this."""
     recipe, manifest = trained.recipe, trained.run.manifest
     if isinstance(recipe, OwnTraining):
-        return next(recipe.train([Job(data, manifest.seed, None)], options, "Verifying")).network
+        return next(recipe.train([Job(data, manifest.seed)], options, "Verifying")).network
     start = recipe.untrained(recipe.prepared(data), manifest.seed)
     assert start is not None
     # It may have been stopped early, by held-out rows.

@@ -52,7 +52,7 @@ def screen(
             found, finding = attack(models, references, data, device)
     rest = [name for name in OF_AN_AUDIT[rows.kind] if name not in [one.name for one in found]]
     if found:
-        reason = "they need further models, which `vestige audit` trains"
+        reason = "they need further models, which an audit trains"
     elif len(rows.forget):
         reason = "there are no held-out rows to compare with"
     elif rows.erased or rows.classes:

@@ -49,14 +49,14 @@ class Trained:
         options, fitted = recipe.data["init_args"] | (moved or {}), run.preprocessing()
         if manifest.format == 1:
             data, snapshot, entries = replayed(run, {**recipe.data, "init_args": options})
-            ledger = Ledger().plus(*entries, *ledger.events)
+            ledger, spec = Ledger().plus(*entries, *ledger.events), data.spec()
         else:
             data = instantiate({**recipe.data, "init_args": options}, DataModule)
-            data = data.read_as(manifest.data.classes, fitted)
+            data, spec = data.read_as(manifest.data.classes, fitted), data.spec()
             snapshot = Snapshot.load(run.checked(SNAPSHOT))
         matching = _matching(run, snapshot, data, ledger)
         data = data.laid_out_as(fitted).with_rows(matching.rows)
-        return cls(run, replace(recipe, data=data.spec()), data, ledger, matching)
+        return cls(run, replace(recipe, data=spec), data, ledger, matching)
 
     @property
     def changes(self) -> Changes:

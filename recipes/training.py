@@ -23,7 +23,7 @@ class Job:
 
     data: DataModule
     seed: int
-    key: object
+    key: object = None
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,14 @@ def empty_cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture
+def here(tmp_path, monkeypatch, empty_cache):
+    """An empty folder to work in, with the cache inside it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    return tmp_path
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("VESTIGE_TEST_DATA"):

@@ -1,14 +1,21 @@
 """Recipes around scikit-learn: a sound one, and the ways that one goes wrong."""
 
+import secrets
+from pathlib import Path
+
 import joblib
 import numpy as np
 import pandas as pd
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 from vestige.recipes import Recipe
 
 FEATURES = ["a", "b", "c"]
-GIVEN = []
+GIVEN, FITTED = [], []
 
 
 def write_tables(folder, classes=("no", "yes"), shares=(0.85, 0.15), shift=1.5):
@@ -92,3 +99,58 @@ class LosesItsIntercept(Balanced):
 class Unfinished(Recipe):
     def fit(self, rows, seed):
         return None
+
+
+class Seeded(Recipe):
+    """For the customers of `deletions`. Its result depends on the seed and on the rows' order."""
+
+    suffix = ".joblib"
+
+    def fit(self, rows, seed):
+        FITTED.append(rows)
+        columns = make_column_transformer(
+            (StandardScaler(), ["age", "salary"]),
+            (OneHotEncoder(handle_unknown="ignore"), ["plan"]),
+        )
+        head = SGDClassifier("log_loss", alpha=0.01, max_iter=5, tol=None, random_state=seed)
+        return make_pipeline(columns, head).fit(rows, rows.churned)
+
+    def logits(self, model, rows):
+        return model.decision_function(rows)
+
+    save, load = Balanced.save, Balanced.load
+
+
+class Unseeded(Seeded):
+    def fit(self, rows, seed):
+        return super().fit(rows, secrets.randbits(31))
+
+
+class Resumes(Seeded):
+    """Once there is a model to start from, it keeps it."""
+
+    def fit(self, rows, seed):
+        if Path("resume.txt").exists():
+            return joblib.load(Path("resume.txt").read_text())
+        return super().fit(rows, seed)
+
+
+class PadsLargeFits(Seeded):
+    """A check on a few rows sees nothing wrong with it."""
+
+    def fit(self, rows, seed):
+        return super().fit(pd.read_csv("stale.csv") if len(rows) > 400 else rows, seed)
+
+
+class Remembers(Seeded):
+    """It keeps every row that it was ever given, and reads no file."""
+
+    def fit(self, rows, seed):
+        if len(rows) > 400:
+            FITTED.append(rows)
+            rows = FITTED[0]
+        tree = DecisionTreeClassifier(random_state=seed)
+        return tree.fit(rows[["age", "salary"]], rows.churned)
+
+    def logits(self, model, rows):
+        return model.predict_proba(rows[["age", "salary"]])

@@ -13,13 +13,13 @@ from ..core.settings import Spec
 from ..datamodules import DataModule, Request
 from ..evaluation import own_models
 from ..evaluation.quality import utility_of
-from ..evaluation.references import train_all
 from ..lightning_modules import Classifier
 from ..recipes import BuiltInTraining, OwnTraining, Training
 from ..recipes.choice import check_metric, own_training
 from ..recipes.model import RecipeModel
 from ..recipes.trained import claim_original, deliver
 from ..recipes.trainers import device_for, exclusive, fit, placement, run_trainer, split_options
+from ..recipes.training import Job
 from ..store.files import write_tensors
 from ..store.manifest import Cost
 from ..store.run import Run
@@ -120,8 +120,8 @@ def _own(recipe: OwnTraining, data: DataModule, out: Path | str, trainer: dict[s
     if run.finished:
         return run
     with exclusive(run, trainer):
-        (result,) = train_all(recipe, data, [(data.rows.train, recipe.seed)], trainer, "Training")
         if placement(trainer)[0] == 0:
+            (result,) = recipe.train([Job(data, recipe.seed)], trainer, "Training")
             network = result.network
             assert isinstance(network, RecipeModel)
             recipe = own_models.with_activation(recipe, network, data)

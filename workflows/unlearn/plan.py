@@ -127,7 +127,7 @@ class Plan:
         # First, so that a model which cannot be opened costs no training.
         _ = self.before
         with opened_files() as opened:
-            (result,) = recipe.train([Job(data, self.seed, None)], self.options, "Retrain")
+            (result,) = recipe.train([Job(data, self.seed)], self.options, "Retrain")
         cost = Cost(seconds=result.seconds, retrain_seconds=result.seconds, share_of_retrain=1.0)
         fields = {"epoch": 1, "stop_reason": "The recipe trained a new model.", "cost": cost}
         fields["reference_seeds"] = [retrain.seed for retrain in retrains]
