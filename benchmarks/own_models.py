@@ -6,16 +6,14 @@ import json
 import sys
 import tarfile
 import tempfile
-import zipfile
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+from adult import adult_rows, script
 from sklearn.metrics import recall_score
 
 from vestige.commands.main import main
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 TABLE = "--data Table --data.path train.csv --data.test_path held_out.csv --data.id row_id"
 SEEDS = 8
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -25,25 +23,11 @@ def vestige(command):
     assert main(command.split()) == 0
 
 
-def script(module, options):
-    sys.argv = ["", "--train", "train.csv", "--held-out", "held_out.csv", *options.split()]
-    with contextlib.redirect_stdout(io.StringIO()):
-        module.main()
-
-
 def adult(root):
     """Recall after 50 people leave: by Vestige's retrain, and by the script alone."""
     import churn
 
-    with zipfile.ZipFile(root / "adult.zip") as archive:
-        parts = [
-            pd.read_csv(archive.open(name), skipinitialspace=True, na_values="?")
-            for name in ("adult.data", "adult.test")
-        ]
-    rows = pd.concat(parts, ignore_index=True)
-    rows["churned"] = np.where(rows.pop("Y").str.startswith(">"), "yes", "no")
-    rows = rows.assign(row_id=rows.index, customer_id=[f"c{k // 2}" for k in rows.index])
-    train, held_out = rows[: len(parts[0]) - 1], rows[len(parts[0]) + 1 :]
+    train, held_out = adult_rows(root)
     train.to_csv("train.csv", index=False)
     held_out.to_csv("held_out.csv", index=False)
     leavers = train.customer_id.drop_duplicates().sample(50, random_state=0)
@@ -93,7 +77,6 @@ def yahoo(root):
         print(model["name"], model["verdict"], f"margin AUC {model['metrics']['margin/auc']:.3f}")
 
 
-sys.path += [str(EXAMPLES / "churn"), str(EXAMPLES / "reviews")]
 root, case = Path(sys.argv[1]).resolve(), {"adult": adult, "yahoo": yahoo}[sys.argv[2]]
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     case(root)

@@ -23,7 +23,7 @@ from ..datamodules import DataModule, Table
 from ..lightning_modules import Unlearner
 from ..store.code import code_digest
 from ..store.files import PARTIAL
-from ..store.hashing import derive_seed, digest, file_hashes, weights_digest
+from ..store.hashing import digest, file_hashes, weights_digest
 from ..store.manifest import Saved
 from ..store.run import Run
 from .model import RecipeModel, rows_for, users_code
@@ -186,7 +186,7 @@ def files_digest(paths: Sequence[Path]) -> str:
 def _seeded(seed: int) -> Iterator[int]:
     """A seed that every library accepts, already set for those that keep one of their own."""
     with isolate_rng(include_cuda=False):
-        yield seed_everything(derive_seed(seed, "recipe") % 2**31, workers=True, verbose=False)
+        yield seed_everything(seed % 2**31, workers=True, verbose=False)
 
 
 def _labelled(data: DataModule, rows: np.ndarray) -> Any:
