@@ -9,7 +9,7 @@ from ..core.errors import InputError, listing
 from ..store.ledger import Asked, Entry, Person, Status
 from .matching import Matching
 from .readers.spellings import other_spellings
-from .records import Directory, is_among
+from .records import Directory, is_among, is_in
 from .request import Request
 from .snapshot import GONE, LEARNED, TRAIN, UNSEEN, VALIDATION, Snapshot
 
@@ -142,7 +142,8 @@ def _after(now: Matching, entry: Entry, selected: np.ndarray, anew: bool) -> Mat
     if entry.asked.groups is not None:
         # A person's other rows resemble theirs, so non-members are people never trained on.
         seen = ((live | now.live) & (then.splits & LEARNED > 0))[:count]
-        splits[np.flatnonzero(np.isin(records.keys, records.keys[seen]))] &= ~np.uint8(UNSEEN)
+        unseen = np.flatnonzero(splits[:count] & UNSEEN)
+        splits[unseen[is_in(records.keys[unseen], records.keys[seen])]] &= ~np.uint8(UNSEEN)
 
     def updated(old: np.ndarray, today: np.ndarray) -> np.ndarray:
         return np.concatenate([np.where(live[:count], today, old[:count]), old[count:]])
@@ -166,7 +167,7 @@ def _twins(now: Matching, after: Matching, learned: np.ndarray) -> dict[str, lis
     forgotten = np.union1d(np.flatnonzero(learned), earlier)
     staying = np.flatnonzero(after.live & (after.then.splits & LEARNED > 0))
     copies = defaultdict(list)
-    for row in staying[np.isin(after.then.contents[staying], contents[forgotten])]:
+    for row in staying[is_in(after.then.contents[staying], contents[forgotten])]:
         copies[after.then.contents[row]].append(str(ids[row]))
     return {
         str(ids[row]): copies[contents[row]][:MOST_COPIES]

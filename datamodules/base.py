@@ -25,7 +25,7 @@ from ..store.hashing import derive_seed, digest
 from .batches import Batch, Loader, Pass
 from .preprocessing import Encoder, Preprocessing
 from .readers.sources import signature
-from .records import TEST, TRAIN, UNSEEN, VALIDATION, Records
+from .records import TEST, TRAIN, UNSEEN, VALIDATION, Records, is_in
 from .request import Request
 from .sampling import partition, partition_by_id, sample, sample_by_id
 from .split import Split
@@ -200,7 +200,7 @@ class DataModule(Settings, LightningDataModule):
         # A copy of a training row is not a non-member.
         validation = np.flatnonzero(records.parts == VALIDATION)
         seen = records.contents[np.concatenate([train, validation])]
-        unseen = unseen[~np.isin(records.contents[unseen], seen)]
+        unseen = unseen[~is_in(records.contents[unseen], seen)]
         return Split(train, test, unseen, shadow, validation=validation)
 
     def forgetting(self, request: Request | None = None, **options: Any) -> Self:
@@ -220,9 +220,9 @@ class DataModule(Settings, LightningDataModule):
         """The ids of forgotten rows with exact copies in the retain set, and of those copies."""
         records, forget, retain = self.records, self.rows.forget, self.rows.retain
         copies = defaultdict(list)
-        for row in retain[np.isin(records.contents[retain], records.contents[forget])]:
+        for row in retain[is_in(records.contents[retain], records.contents[forget])]:
             copies[records.contents[row]].append(str(records.ids[row]))
-        twinned = forget[np.isin(records.contents[forget], records.contents[retain])]
+        twinned = forget[is_in(records.contents[forget], records.contents[retain])]
         return {str(records.ids[row]): copies[records.contents[row]][:10] for row in twinned}
 
     def with_rows(self, rows: Split) -> Self:

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.errors import InputError, listing
 from ..store.ledger import Changes, Entry, Some
 from .readers.spellings import other_spellings
-from .records import Records, is_among, positions_in
+from .records import Records, is_among, is_in, positions_in
 from .snapshot import LEARNED, SPLITS, TRAIN, UNSEEN, Snapshot, splits_of
 from .split import Split
 
@@ -112,7 +112,7 @@ class Matching:
         parts["train"] = np.sort(np.concatenate([parts["train"], forgotten]))
         # A copy of a training row is not a non-member.
         seen = records.contents[np.concatenate([parts["train"], parts["validation"]])]
-        parts["unseen"] = parts["unseen"][~np.isin(records.contents[parts["unseen"]], seen)]
+        parts["unseen"] = parts["unseen"][~is_in(records.contents[parts["unseen"]], seen)]
         rows = Split(**parts)  # type: ignore[arg-type]
         for number, entry in enumerate(self.requests, 1):
             forget = forgotten[then.left[forgotten] == number]
@@ -160,8 +160,9 @@ class Matching:
             return
         # Only a content that one row has, then and now, shows where that row went.
         old, new = self.then.contents, self.records.contents
-        went = np.isin(new, np.intersect1d(old[lost], _singles(old[self.live])))
-        went &= np.isin(new, _singles(new))
+        went = is_in(new, old[lost]) & ~(self.live & ~self.altered)[: len(new)]
+        for contents in (old[self.live], new) if went.any() else ():
+            went &= is_in(new, _singles(contents[is_in(contents, new[went])]))
         shifted = went & ~self.new[: len(new)]
         if shifted.sum() > 1 or went.sum() > max(10, LEAST_SHARED * self.live.sum()):
             raise InputError(

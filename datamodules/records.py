@@ -62,13 +62,18 @@ class Records:
         parts: Any = None,
         groups: Any = None,
         notes: dict[str, Any] | None = None,
+        hashes: np.ndarray | None = None,
     ) -> Self:
-        """`y` indexes `classes`. Ids default to row numbers from 0, and parts to TRAIN."""
+        """`y` indexes `classes`. Ids default to row numbers from 0, and parts to TRAIN.
+
+        `hashes` are those of the rows of `x`, where a reader has them already.
+        """
         n = x.shape[0]
         y, names = np.asarray(y, np.int64), [str(name) for name in classes]
-        ids = np.asarray([str(i) for i in (range(n) if ids is None else ids)], str)
+        texts = list(map(str, range(n) if ids is None else ids))
+        ids = np.asarray(texts, str)
         parts = np.zeros(n, np.int8) if parts is None else np.asarray(parts, np.int8)
-        groups = None if groups is None else np.asarray([str(group) for group in groups], str)
+        groups = None if groups is None else np.asarray(list(map(str, groups)), str)
         for name, values in (("labels", y), ("ids", ids), ("parts", parts), ("groups", groups)):
             if values is not None and values.shape != (n,):
                 raise InputError(
@@ -78,13 +83,13 @@ class Records:
             raise InputError(f"A classifier needs rows of two classes or more; found {n} rows.")
         if y.min() < 0 or y.max() >= len(names):
             raise InputError(f"Labels run from {y.min()} to {y.max()}, for {len(names)} classes.")
-        if repeated := [i for i, count in Counter(ids.tolist()).items() if count > 1]:
+        if repeated := repeats(texts):
             raise InputError(
                 f"Each row needs an id of its own, but these repeat: {listing(repeated)}."
             )
         keys = hash_texts(ids if groups is None else groups)
-        contents = hash_rows(x) + y.astype(np.uint64)
-        fingerprint = digest(contents, y, ids.tolist(), parts, keys, names, list(x.shape))
+        contents = (hash_rows(x) if hashes is None else hashes) + y.astype(np.uint64)
+        fingerprint = digest(contents, y, texts, parts, keys, names, list(x.shape))
         return cls(x, y, ids, names, parts, groups, keys, contents, fingerprint, notes or {})
 
     def __len__(self) -> int:
@@ -164,11 +169,24 @@ def _load_frame(file: Path) -> Any:
     return frame
 
 
+def repeats(ids: list[str]) -> list[str]:
+    unique = len(set(ids)) == len(ids)
+    return [] if unique else [text for text, count in Counter(ids).items() if count > 1]
+
+
 def is_among(texts: np.ndarray, names: Iterable[str]) -> np.ndarray:
     """`np.isin`, which would sort all of the texts."""
     if not (wanted := set(names)):
         return np.zeros(len(texts), bool)
     return np.fromiter(map(wanted.__contains__, texts.tolist()), bool, len(texts))
+
+
+def is_in(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """`np.isin`, at a fifth of its cost for hashes."""
+    if len(others) == 0:
+        return np.zeros(len(hashes), bool)
+    others = np.sort(others)
+    return others.take(np.searchsorted(others, hashes), mode="clip") == hashes
 
 
 def positions_in(known: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -180,7 +198,10 @@ def positions_in(known: np.ndarray, ids: np.ndarray) -> np.ndarray:
 
 
 def hash_texts(texts: np.ndarray) -> np.ndarray:
-    return _hashes(text.encode(errors="surrogateescape") for text in texts.tolist())
+    # People have several rows each.
+    places: dict[str, int] = {}
+    codes = np.array([places.setdefault(text, len(places)) for text in texts.tolist()], int)
+    return _hashes(text.encode("utf-8", "surrogateescape") for text in places)[codes]
 
 
 def hash_rows(x: Any) -> np.ndarray:
@@ -192,5 +213,5 @@ def hash_rows(x: Any) -> np.ndarray:
 
 
 def _hashes(items: Iterable[bytes]) -> np.ndarray:
-    joined = b"".join(hashlib.sha256(item).digest()[:8] for item in items)
-    return np.frombuffer(joined, "<u8").copy()
+    joined = b"".join([hashed.digest() for hashed in map(hashlib.sha256, items)])
+    return np.frombuffer(joined, "<u8")[::4].copy()

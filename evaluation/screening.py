@@ -11,7 +11,7 @@ from torch import nn
 from ..auditing import Undefined, attacks
 from ..auditing.statistics import lead
 from ..datamodules import DataModule
-from ..datamodules.sampling import sample
+from ..datamodules.records import is_in
 from ..networks.running import moved
 from ..store.receipt import Attack, Skipped
 from .observe import logits_of
@@ -63,6 +63,11 @@ def screen(
     return Screening(found, [Skipped(names=rest, reason=reason)], finding)
 
 
+def _some(data: DataModule, rows: np.ndarray) -> np.ndarray:
+    """By their content, which is hashed already."""
+    return np.sort(rows[np.argsort(data.records.contents[rows])[:MOST_ROWS]])
+
+
 def _logits(
     network: nn.Module, data: DataModule, rows: np.ndarray, device: torch.device
 ) -> np.ndarray:
@@ -73,7 +78,7 @@ def _logits(
 def _class(
     models: Sequence[nn.Module], _: object, data: DataModule, device: torch.device
 ) -> tuple[list[Attack], str | None]:
-    rows = sample(data.records, data.rows.forget, MOST_ROWS, "screening")
+    rows = _some(data, data.rows.forget)
     hits = (_logits(one, data, rows, device).argmax(1) == data.records.y[rows] for one in models)
     before, after = (float(one.mean()) for one in hits)
     found = Attack(
@@ -90,7 +95,7 @@ def _records(
     device: torch.device,
 ) -> tuple[list[Attack], str | None]:
     records, split = data.records, data.rows
-    sides = [sample(records, some, MOST_ROWS, "screening") for some in (split.forget, split.unseen)]
+    sides = [_some(data, rows) for rows in (split.forget, split.unseen)]
     rows = np.concatenate(sides)
     members, others = np.split(np.arange(len(rows)), [len(sides[0])])
     labels, people = records.y[rows], records.keys[rows]
@@ -110,8 +115,8 @@ def _records(
         found.append(Attack(name=name, expected=0.5, rows=len(members), **figures))
 
     # A row whose person or whose copy stays is rightly easier than a stranger's.
-    stays = np.isin(people, records.keys[split.retain])
-    stays |= np.isin(records.contents[rows], records.contents[split.retain])
+    stays = is_in(people, records.keys[split.retain])
+    stays |= is_in(records.contents[rows], records.contents[split.retain])
     with suppress(Undefined):
         apart = members[~stays[members]]
         before, after = (lead(one, apart, others, labels, people) for one in scores[LOSS])

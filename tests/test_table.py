@@ -4,13 +4,14 @@ import io
 import json
 import unicodedata
 from datetime import date
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from fakes import customers
 from helpers import three_commands
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
@@ -19,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from vestige.core.errors import InputError
 from vestige.datamodules import Table
+from vestige.datamodules.readers import sheets
 from vestige.datamodules.readers.cells import Column
 from vestige.datamodules.readers.sheets import parse_sheet
 
@@ -251,3 +253,30 @@ def test_any_number_survives_either_decimal_mark(values, form):
     expected = [float(number.replace(",", "")) for number in written]
     for mark, texts in ((".", written), (",", [number.translate(EUROPEAN) for number in written])):
         assert Column(None, "x", texts, np.arange(len(texts))).numbers(mark).tolist() == expected
+
+
+LINE = st.lists(st.sampled_from(["a", "b", " a", "1 ", "", "é", "\t"]), min_size=1, max_size=3)
+
+
+@given(
+    st.lists(st.one_of(LINE, st.just(["x", " y"])), min_size=1, max_size=4),
+    st.sampled_from([",", ", ", ";"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.booleans(),
+)
+@example([["x", " y"], ["z", ""]], ",", "\r\n", False)
+@example([["x", "y"], ["a", "b"]], ",", "\n", True)
+@example([["x", "y"], [" ", ""]], ",", "\n", True)
+def test_the_quick_reader_agrees_with_the_careful_one(rows, separator, end, raw):
+    content = "".join(separator.join(row) + end for row in [["a", "b"], *rows]).encode("utf-8-sig")
+
+    def read():
+        try:
+            sheet = sheets.parse_sheet(content, "file", ["a"], raw=raw)
+        except InputError as error:
+            return str(error)
+        return sheet.header, [column.to_pylist() for column in sheet.cells], sheet.lines.tolist()
+
+    quick = read()
+    with mock.patch.object(sheets, "_regular", return_value=None):
+        assert quick == read()

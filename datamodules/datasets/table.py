@@ -1,6 +1,5 @@
 """The user's own table."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
@@ -13,7 +12,7 @@ from ...core.errors import InputError, listing
 from ...store.hashing import digest
 from ..base import DataModule
 from ..readers.spellings import fold
-from ..records import ID_PREFIXES, TEST, TRAIN, VALIDATION, Records
+from ..records import ID_PREFIXES, TEST, TRAIN, VALIDATION, Records, repeats
 from ..scaling import TablePreprocessing
 
 if TYPE_CHECKING:
@@ -201,7 +200,7 @@ class Table(DataModule):
         prose = {column_key(self.text)} if self.text else set()
         files = [RawFile(sheet, exact, prose, self.decimal) for sheet in sheets]
         frame, hashes, contents = read_frame(files, {*names, *prose})
-        made = records(hashes.view(np.int64)[:, None])
+        made = records(hashes.view(np.int64)[:, None], hashes=hashes)
         frame[roles["label"]] = label_values(frame[roles["label"]], made.y, made.classes)
         return replace(made, contents=contents, frame=frame, notes={"columns": [], "roles": roles})
 
@@ -210,7 +209,7 @@ class Table(DataModule):
             files = zip(self._files(), sheets, strict=True)
             return [f"{ID_PREFIXES[part]}{row}" for part, s in files for row in range(len(s))]
         ids = [text for sheet in sheets for text in sheet.texts(self.id)]
-        if repeated := [text for text, count in Counter(ids).items() if count > 1]:
+        if repeated := repeats(ids):
             places = [sheet.where(row) for sheet in sheets for row in range(len(sheet))]
             first, second, *_ = (p for p, i in zip(places, ids, strict=True) if i == repeated[0])
             raise InputError(

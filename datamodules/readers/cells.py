@@ -8,19 +8,19 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...core.errors import InputError
-from .sheets import Sheet
+from .sheets import Sheet, as_list
 
 MISSING = {"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"}
 MARKS = {"point": ".", "comma": ","}
 NUMBER = (
     r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)(?:{mark}\d*)?|{mark}\d+)(?:e[+-]?\d+)?"
 )
-NUMBERS = {
-    ".": re.compile(NUMBER.format(group=",", mark=r"\.")),
-    ",": re.compile(NUMBER.format(group=".", mark=",")),
-}
+NUMBERS = {".": NUMBER.format(group=",", mark=r"\."), ",": NUMBER.format(group=".", mark=",")}
+FIGURES = r"(-?[0-9][0-9.,]*)?"
 DATE = re.compile(
     r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- ][a-z]{3,9}[- ,]+\d{2,4}"
     r"|[a-z]{3,9} \d{1,2},? \d{4})"
@@ -64,6 +64,8 @@ class Column:
     @cached_property
     def bare(self) -> list[str]:
         """Lower case, without a currency or per cent sign, and empty if missing."""
+        if _matches(pa.array(self.texts, pa.large_string()), FIGURES).all():
+            return self.texts
         texts = (
             unicodedata.normalize("NFKC", text.strip()).casefold().replace("−", "-")
             for text in self.texts
@@ -73,13 +75,15 @@ class Column:
     @cached_property
     def valid(self) -> dict[str, np.ndarray]:
         """Which texts are numbers, for each decimal mark."""
-        return {
-            m: np.array([bool(rx.fullmatch(t)) for t in self.bare]) for m, rx in NUMBERS.items()
-        }
+        return {mark: _matches(self._bare, pattern) for mark, pattern in NUMBERS.items()}
 
     @cached_property
     def filled(self) -> np.ndarray:
-        return np.array([bool(text) for text in self.bare])
+        return pc.binary_length(self._bare).to_numpy() > 0
+
+    @cached_property
+    def _bare(self) -> pa.Array:
+        return pa.array(self.bare, pa.large_string())
 
     @cached_property
     def kind(self) -> str:
@@ -100,9 +104,10 @@ class Column:
 
     def digits(self, mark: str) -> list[str]:
         """Each distinct text as Python spells a number; empty where it is none."""
-        plain = str.maketrans({mark: ".", ".,".replace(mark, ""): None, " ": None, "'": None})
-        pairs = zip(self.bare, self.valid[mark], strict=True)
-        return [text.translate(plain) if ok else "" for text, ok in pairs]
+        texts = pc.if_else(self.valid[mark], self._bare, "")
+        for old, new in ((".,".replace(mark, ""), ""), (" ", ""), ("'", ""), (mark, ".")):
+            texts = pc.replace_substring(texts, old, new)
+        return as_list(texts)
 
     def values(self, mark: str) -> np.ndarray:
         return np.array([float(text or "nan") for text in self.digits(mark)])
@@ -144,6 +149,12 @@ class Column:
                     differ, f"could be {whole[0]} or {other}. Say which with --data.date_format."
                 )
         return readings[whole[0]][self.codes]
+
+
+def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    # As in Python, the digits of any script count.
+    whole = "^(?:" + pattern.replace(r"\d", r"\p{Nd}") + ")$"
+    return pc.match_substring_regex(texts, whole).to_numpy(zero_copy_only=False)
 
 
 def decimal_mark(columns: Sequence[Column], separator: str) -> str:

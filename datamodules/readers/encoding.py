@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from ...core.errors import InputError, listing
-from ..records import hash_texts
 from .cells import MARKS, MISSING, Column, decimal_mark
 from .sheets import MAX_COLUMNS, Sheet
 from .spellings import category_names, fold
@@ -50,7 +49,7 @@ class Feature:
 def text_hashes(texts: Sequence[str]) -> np.ndarray:
     """0 for a blank."""
     values = np.array(texts, object)
-    return np.where(values == "", np.uint64(0), hash_texts(values))
+    return np.where(values == "", np.uint64(0), pd.util.hash_array(values, categorize=False))
 
 
 def number_hashes(values: np.ndarray) -> np.ndarray:

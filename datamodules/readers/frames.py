@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
 
 from ...core.errors import InputError, listing
-from ..records import hash_rows, hash_texts
 from .cells import MARKS, Column, decimal_mark
 from .encoding import cell_hashes, number_hashes, text_hashes
 from .sheets import Sheet, tidy
@@ -104,15 +103,23 @@ class RawFile:
     def meanings(self, name: tuple[str, int]) -> np.ndarray:
         """A hash of each cell. Its column may be of any type, so each is judged by itself."""
         column = self.columns[name]
-        column = replace(column, texts=list(map(tidy, column.texts)))
+        if (tidied := list(map(tidy, column.texts))) != column.texts:
+            column = replace(column, texts=tidied)
         if name[0] in self.exact:
             return text_hashes(column.texts)[column.codes]
-        pairs = zip(column.texts, column.filled, strict=True)
-        hashes = text_hashes([fold(text) if filled else "" for text, filled in pairs])
+        hashes, words = np.zeros(len(column.texts), np.uint64), column.filled
         if name[0] not in self.prose:
-            # The column's own mark comes last, and so has the last word.
-            for mark in ",." if self.marks.get(name, ".") == "." else ".,":
-                hashes = np.where(column.valid[mark], number_hashes(column.values(mark)), hashes)
+            words = words & ~(column.valid["."] | column.valid[","])
+        hashes[words] = text_hashes([fold(column.texts[at]) for at in np.flatnonzero(words)])
+        if name[0] not in self.prose:
+            own = self.marks.get(name, ".")
+            other = ".,".replace(own, "")
+            for mark, at in (
+                (other, column.valid[other] & ~column.valid[own]),
+                (own, column.valid[own]),
+            ):
+                if at.any():
+                    hashes[at] = number_hashes(column.values(mark)[at])
         return hashes[column.codes]
 
     def spellings(self, name: tuple[str, int], typed: pd.Series) -> np.ndarray:
@@ -159,7 +166,7 @@ def read_frame(
         series.append(_joined(parts).reindex(pd.RangeIndex(starts[-1])))
     header = _unique([column.name or "Unnamed: 0" for column in files[0].columns.values()])
     frame = pd.concat(series, axis=1, keys=header)
-    return frame, hash_rows(np.stack(spellings, 1) ^ hash_texts(np.array(header))), meanings
+    return frame, reduce(np.add, map(cell_hashes, header, spellings)), meanings
 
 
 def label_values(own: pd.Series, y: np.ndarray, classes: list[str]) -> pd.Series:
@@ -173,14 +180,14 @@ def label_values(own: pd.Series, y: np.ndarray, classes: list[str]) -> pd.Series
 
 
 def _all_numbers(column: Column, mark: str) -> bool:
-    numbers = column.valid[mark] | np.array([text in INFINITE for text in column.bare])
-    missing = ~column.filled | np.array([text in PANDAS_MISSING for text in column.texts])
-    return bool(numbers.any() and (numbers | missing).all())
+    others = np.flatnonzero(column.filled & ~column.valid[mark])
+    infinite = any(column.bare[at] in INFINITE for at in others)
+    fits = (column.bare[at] in INFINITE or column.texts[at] in PANDAS_MISSING for at in others)
+    return all(fits) and bool(infinite or column.valid[mark].any())
 
 
 def _booleans(texts: pd.Series) -> pd.Series:
-    words = [text.lower() for text in texts.dropna()]
-    if words and set(words) <= BOOLEANS.keys():
+    if texts.notna().any() and all(text.lower() in BOOLEANS for text in texts.dropna()):
         return pd.Series([BOOLEANS.get(str(text).lower(), np.nan) for text in texts])
     return texts
 

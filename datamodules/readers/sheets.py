@@ -7,13 +7,16 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
 from ...core.errors import InputError, listing
 from . import workbooks
@@ -38,6 +41,11 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
+def as_list(texts: pa.Array) -> list[str]:
+    # Several times as fast as `to_pylist`.
+    return texts.to_numpy(zero_copy_only=False).tolist()
+
+
 @dataclass(frozen=True)
 class Sheet:
     """A file's columns, in its order.
@@ -57,6 +65,7 @@ class Sheet:
     separator: str = ""
     numeric: Collection[int] = ()
     parquet: pa.Table | None = None
+    _spelled: dict[int, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(self.lines) == 0:
@@ -87,6 +96,11 @@ class Sheet:
 
     def spelled(self, at: int) -> tuple[list[str], np.ndarray]:
         """A column's distinct texts as they stand, and each row's index into them."""
+        if at not in self._spelled:
+            self._spelled[at] = self._encode(at)
+        return self._spelled[at]
+
+    def _encode(self, at: int) -> tuple[list[str], np.ndarray]:
         try:
             values = self.cells[at].cast(pa.large_string()).fill_null("")
         except pa.ArrowException as error:
@@ -94,7 +108,7 @@ class Sheet:
                 f"{self.name}: column {self.header[at]!r} is not plain values."
             ) from error
         encoded = values.combine_chunks().dictionary_encode()
-        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        return as_list(encoded.dictionary), encoded.indices.to_numpy()
 
     def distinct(self, column: str) -> tuple[list[str], np.ndarray]:
         """The same by the column's name, and tidied."""
@@ -104,7 +118,7 @@ class Sheet:
     def texts(self, column: str) -> list[str]:
         """A column that every row must fill."""
         distinct, codes = self.distinct(column)
-        texts = [distinct[code] for code in codes.tolist()]
+        texts = np.array(distinct, object)[codes].tolist()
         if "" in distinct:
             raise InputError(
                 f"{self.where(texts.index(''))} has no {column}. Fill it in, or remove the row if "
@@ -148,6 +162,8 @@ def unpacked(path: Path) -> bytes:
 
 def encoding_of(content: bytes) -> str:
     """UTF-8, or UTF-16 with its byte-order mark. Anything else raises `UnicodeError`."""
+    if content.isascii():
+        return "utf-8-sig"
     from charset_normalizer import from_bytes
 
     # Given more to choose from, even just cp1252, it misreads short files.
@@ -183,6 +199,9 @@ def parse_sheet(
         spaced = [(at, " ", split_line(line, " ")) for at, line in enumerate(top)]
         start, separator = _find_start(name, needed, names, splits, spaced)
         padded = not raw or separator == " " or f"{separator} " in top[start]
+        regular = text.encoding == "utf-8-sig" and not names and start == 0 and separator != " "
+        if regular and (sheet := _regular(content, name, top[0], separator, padded)):
+            return sheet
         rows = _rows(chain(top[start:], text), separator, padded, name, start)
         return _sheet(name, rows, names, separator)
     except (UnicodeError, LookupError) as error:
@@ -190,6 +209,29 @@ def parse_sheet(
             f"{name} is not {(encoding or 'utf-8').removesuffix('-sig')} text. Save it as CSV "
             "UTF-8, or name a Table's encoding: --data.encoding cp1252 for Western Windows."
         ) from error
+
+
+def _regular(content: bytes, name: str, first: str, separator: str, padded: bool) -> Sheet | None:
+    """A program's export, read ten times as fast. None if any line needs a closer look."""
+    header = first.rstrip("\r\n").split(separator)
+    if b'"' in content or not all(map(str.strip, header)):
+        return None
+    keys = list(map(str, range(len(header))))
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(column_names=keys, skip_rows=1, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=separator, quote_char=False, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    # An empty row, or the header once more, shows in its first cell.
+    starts = pc.utf8_trim_whitespace(table[0])
+    if pc.any(pc.is_in(starts, pa.array(["", header[0].strip()]))).as_py():
+        return None
+    cells = [pc.utf8_ltrim(column, " ") if padded else column for column in table.columns]
+    return Sheet(name, list(map(str.strip, header)), cells, np.arange(len(table)) + 2, separator)
 
 
 def split_line(line: str, separator: str) -> list[str]:
