@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint format bench
+.PHONY: install demo test test-slow lint format bench
 
 install: $(INSTALLED)
 
@@ -31,5 +31,11 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+# The other shipped studies, network shapes and public datasets, end to end.
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow

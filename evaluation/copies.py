@@ -17,7 +17,7 @@ def remaining_copies(
     """`run` descends from all the `earlier` runs, or is the last of them."""
     places: list[tuple[object, str]] = []
     if rows_remain:
-        places += [(path, "Your data, which still has their rows.") for path in sources]
+        places += [(path, "Your data. Some of it is still theirs.") for path in sources]
     if isinstance(file := entry.asked.ids or entry.asked.groups, str):
         places.append((file, "Your request file."))
     first = next(iter(run.lineage(1)), run)

@@ -108,7 +108,7 @@ def _exact(tested: Judgement, auditor: Auditor) -> Judgement:
         found = f"None of {len(tested.tests)} tests objects."
     else:
         found = f"No test was run. {auditor.criteria.obstacles[0]}" if _untestable(auditor) else ""
-    return Judgement("exact", [*filter(None, [EXACT, found]), *auditor.doubts], tested.tests)
+    return Judgement("exact", list(filter(None, [EXACT, *auditor.doubts, found])), tested.tests)
 
 
 def _knows_rows(tested: Judgement, auditor: Auditor) -> str | None:

@@ -44,6 +44,7 @@ DEFAULTS = {
 }
 # Trainer options that a repeated command may change and still be the same run.
 PLACEMENT_OPTIONS = ("accelerator", "devices", "enable_progress_bar", "num_nodes", "strategy")
+_latest: dict[object, Trainer] = {}
 
 
 def split_options(
@@ -136,7 +137,7 @@ def refuse_spare_task(options: dict[str, Any]) -> None:
 
 def placement(options: dict[str, Any]) -> tuple[int, int]:
     """This process's rank, and the number of ranks."""
-    trainer = _planned(options)
+    trainer = _planned_once(options)
     if trainer.world_size == 1:
         return 0, 1
     return trainer.global_rank, trainer.world_size
@@ -166,7 +167,7 @@ def side_trainer(
 
 def device_for(options: dict[str, Any]) -> torch.device:
     """The device that this process trains on. Bad options are refused here, before any work."""
-    trainer = _planned(options)
+    trainer = _planned_once(options)
     strategy, asked = trainer.strategy, trainer.num_nodes * trainer.num_devices
     if type(strategy) is SingleDeviceStrategy:
         return strategy.root_device
@@ -241,6 +242,15 @@ def _with_cluster(plugins: list[Any]) -> list[Any]:
 
 def _planned(options: dict[str, Any]) -> Trainer:
     return _trainer({**DEFAULTS, **_instantiated(options), "logger": False}, None)
+
+
+def _planned_once(options: dict[str, Any]) -> Trainer:
+    """For looking at only. A command asks many times, and Lightning scans all packages for each."""
+    key = repr(options), tuple(os.environ.items())
+    if key not in _latest:
+        _latest.clear()
+        _latest[key] = _planned(options)
+    return _latest[key]
 
 
 def _trainer(options: dict[str, Any], bar: EpochBar | None) -> Trainer:

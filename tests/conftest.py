@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,14 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# The longest files go first, so that no worker is left alone with one at the end.
+LONGEST = "examples survival distributed real_data study audit erase zoo"
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST.split())
+    # Or else every full collection walks all that torch and Lightning have imported.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

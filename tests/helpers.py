@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from lightning.pytorch import Trainer
 
@@ -126,3 +127,8 @@ def three_commands(folder, *training, request="--forget.classes [1]", references
     audited = report(folder / "report")
     assert 0 <= audited["candidates"][0]["metrics"]["accuracy/test"] <= 1
     return audited
+
+
+def mostly_slow(cases, *quick):
+    """Parameters of which `make test` runs only some."""
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]

@@ -113,8 +113,8 @@ def test_a_wrong_recipe_is_named(project, tmp_path):
     assert vestige(*unlearn(tmp_path / "a", tmp_path / "b", file)) == 0
     assert vestige("audit", tmp_path / "b", "--html false --out", tmp_path / "c") == 0
     (candidate,) = report(tmp_path / "c")["candidates"]
-    assert candidate["verdict"] != "consistent"
-    assert "recipe is wrong" in candidate["reasons"][0]
+    assert candidate["verdict"] == "exact"
+    assert "recipe is wrong" in candidate["reasons"][1]
     assert not (tmp_path / "c" / "retrained.pt").exists()
 
 
@@ -301,7 +301,7 @@ def test_those_without_training_rows_are_accounted_for(project, tmp_path, capsys
     assert vestige(*unlearn(project / "original", tmp_path / "run", file, "FineTune")) == 0
     printed = capsys.readouterr().out
     assert "Forget 2 people: 8 of the 1,600" in printed
-    assert "held out or forgotten already: 'C700'" in printed
+    assert "Never trained on: 'C700'" in printed
 
 
 def test_non_members_are_held_out_by_person():
@@ -315,14 +315,15 @@ def test_non_members_are_held_out_by_person():
     assert 3 not in people[rows.test]
 
 
-def test_changed_data_is_detected_and_moved_data_is_accepted(project, tmp_path, refused):
+def test_moved_data_is_remembered_and_changes_are_named(project, tmp_path, capsys):
     shutil.copy(project / "train.csv", tmp_path)
     file = customers(tmp_path / "people.txt", [1])
     moved = "--data.path", tmp_path / "train.csv"
     assert vestige(*unlearn(project / "original", tmp_path / "a", file, "FineTune"), *moved) == 0
     text = (tmp_path / "train.csv").read_text()
     (tmp_path / "train.csv").write_text(text.replace("gold", "basic", 1))
-    assert "other values ('00003')" in refused("audit", tmp_path / "a", "--out", tmp_path / "b")
+    assert vestige(*unlearn(tmp_path / "a", tmp_path / "b", customers(file, [2]), "FineTune")) == 0
+    assert "1 row changed ('00003')" in capsys.readouterr().out
 
 
 def test_the_cache_is_listed_and_removed_by_run(

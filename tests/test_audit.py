@@ -60,7 +60,7 @@ def runs(tmp_path_factory):
 def test_only_the_retrain_is_consistent(runs):
     found = verdicts(runs / "records")
     assert [found[name] for name in ("exact", "tuned", "original")] == [
-        "consistent",
+        "exact",
         "residual",
         "residual",
     ]
@@ -68,10 +68,11 @@ def test_only_the_retrain_is_consistent(runs):
     *_, wreck, failed = report(runs / "records")["candidates"]
     assert "collapsed" in " ".join(wreck["reasons"])
     assert "The run failed" in " ".join(failed["reasons"])
-    assert (
-        vestige("audit", runs / "exact", "--require consistent --html false --out", runs / "pass")
-        == 0
-    )
+    # Without its provenance, the tests alone clear it.
+    plain = "--original", runs / "original", "--weights", runs / "exact" / "weights.pt"
+    options = "--forget.fraction 0.6 --require consistent --html false --out", runs / "pass"
+    assert vestige("audit", *plain, *options) == 0
+    assert verdicts(runs / "pass")["weights.pt"] == "consistent"
 
 
 def test_the_fakes_are_caught(runs):
@@ -86,11 +87,12 @@ def test_the_fakes_are_caught(runs):
 
 
 def test_without_references_a_residual_is_found_but_nothing_is_consistent(runs):
-    options = "--references 0 --html false --out"
-    assert vestige("audit", runs / "exact", runs / "tuned", options, runs / "blind") == 0
+    files = (runs / name / "weights.pt" for name in ("exact", "tuned"))
+    options = "--forget.fraction 0.6 --references 0 --html false --out", runs / "blind"
+    assert vestige("audit --original", runs / "original", "--weights", *files, *options) == 0
     assert verdicts(runs / "blind") == {
-        "exact": "inconclusive",
-        "tuned": "residual",
+        "exact/weights.pt": "inconclusive",
+        "tuned/weights.pt": "residual",
         "original": "residual",
     }
 
@@ -153,7 +155,7 @@ def test_the_page_opens_in_a_browser_and_text_stays_text(runs, folder, pictures)
         page.goto((runs / folder / "report.html").as_uri())
         assert [url for url in requests[1:] if not url.startswith("data:")] == []
         assert page.locator("script").count() == 0
-        assert NAME in page.inner_text("body")
+        assert (NAME in page.inner_text("body")) == (folder == "classes")
         assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") == pictures
         assert "traces remain" in page.inner_text("#summary")
         assert folder == "classes" or "=1+" in page.inner_text("#records")

@@ -131,7 +131,7 @@ def test_divergence_exits_1_and_keeps_sound_weights(original, tmp_path, capsys):
         ("--model Retrain --forget.classes [1] --stopping.margin 0.1", "choose nothing"),
         ("--model Retrain --forget.classes [1] --tune", "choose nothing"),
         ("--model SCRUB --forget.classes [1] --forget.fraction 0.1", "exactly one"),
-        ("--forget.classes [1]", "--model is missing"),
+        ("--forget.classes [1] --tune", "Retrain is exact only if"),
         ("--model Scrubb --forget.classes [1]", "Scrubb"),
         ("--model SCRUB --forget.classes [1] --model.lr -1", "lr must be"),
         ("--model SCRUB --forget.classes [1] --model.rate 1", "rate"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import yaml
 from fakes import write
-from helpers import history, manifest, three_commands, vestige
+from helpers import history, manifest, mostly_slow, three_commands, vestige
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from vestige import configs
@@ -46,7 +46,7 @@ def shipped(name, root):
     )
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", mostly_slow(FILES, *FILES.keys() - {"mufac", "cifar100"}))
 def test_every_dataset_trains_unlearns_and_audits(name, tmp_path):
     root = write(tmp_path / "data.tgz", FILES[name]())
     small = "--data.size 32" * (name == "mufac")

@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import shlex
@@ -14,12 +15,19 @@ def commands(page):
     return [shlex.split(line, comments=True) for line in lines if line.strip()]
 
 
-def test_every_readme_command_runs(tmp_path, monkeypatch):
+def test_the_readme_ends_in_a_receipt_and_shows_the_forgetting_illusion(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = [args for program, *args in commands("README.md") if program == "vestige"]
     assert len(found) >= 3
     for args in found:
         assert main(args) == 0, args
+    assert json.loads((tmp_path / "runs/clean/receipt.json").read_text())["verdict"] == "exact"
+    assert vestige("verify runs/clean") == vestige("erase runs/clean") == 0
+    rows = json.loads((tmp_path / "runs/quickstart/study.json").read_text())["tables"][0]["rows"]
+    assert any(
+        m["accuracy/forget"] < 0.05 and m["lpr/gap"] > 0.15 and m["accuracy/test"] > 0.9
+        for m in (row["mean"] for row in rows)
+    )
 
 
 @pytest.mark.parametrize("example", ["own_table", "own_images"])

@@ -18,7 +18,7 @@ from deletions import (
     start,
     without,
 )
-from helpers import ROOT, contents, vestige
+from helpers import ROOT, contents, mostly_slow, vestige
 
 from vestige.store.run import Run
 
@@ -145,7 +145,7 @@ def every_moment():
         WATCHERS.clear()
 
 
-@pytest.mark.parametrize("training", [BUILT_IN, OWN])
+@pytest.mark.parametrize("training", mostly_slow([BUILT_IN, OWN], BUILT_IN))
 def test_a_kill_at_any_moment_loses_no_entry_and_no_current_model(training):
     start(training, marked())
     forget(1, "c5")

@@ -10,6 +10,8 @@ import torch
 import toy_projects
 from helpers import ROOT, manifest, report, vestige
 
+from vestige.evaluation import relearning
+
 TABLE = "--data Table --data.path train.csv --data.test_path held_out.csv --data.id row_id"
 CUSTOMERS = f"{TABLE} --data.label churned --data.group customer_id"
 
@@ -21,6 +23,8 @@ def project(tmp_path, monkeypatch):
     def train(name):
         monkeypatch.chdir(tmp_path)
         monkeypatch.syspath_prepend(ROOT / "examples" / name)
+        # Ten epochs for every model would be most of these tests' time.
+        monkeypatch.setattr(relearning, "SCORED_EPOCHS", (1,))
         return getattr(toy_projects, name)(tmp_path)
 
     return train

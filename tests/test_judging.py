@@ -140,7 +140,7 @@ def test_a_warm_start_needs_a_history_or_a_statement(
     (tmp_path / "ids").write_text("".join(f"r{k}\n" for k in rows))
     request = "--model Retrain --references 0 --curves accuracy --forget.ids", tmp_path / "ids"
     assert vestige("unlearn --original", years / parent, *request, "--out", tmp_path / "u") == 0
-    warned = "may not have forgotten" in capsys.readouterr().out
+    warned = "Not confirmed" in capsys.readouterr().out
     assert warned == bool(manifest(tmp_path / "u")["doubts"]) == (not trusted or bool(attest))
     assert vestige("audit", tmp_path / "u", attest, "--references 3 --out", tmp_path / "r") == 0
     page, (entry,) = summary(tmp_path / "r"), report(tmp_path / "r")["candidates"]
@@ -150,6 +150,7 @@ def test_a_warm_start_needs_a_history_or_a_statement(
     assert trusted or entry["verdict"] != "consistent"
 
 
+CLEARED = "exact", "consistent"
 CLEARS = "meets the request|holds no trace|could not tell|consistent with"
 BLOCKS = "Do not treat|does not show|traces remain|data shows"
 
@@ -157,7 +158,7 @@ BLOCKS = "Do not treat|does not show|traces remain|data shows"
 def test_no_two_sentences_of_a_summary_contradict_each_other():
     verdicts, flags = wording.HEADLINES, itertools.product([False, True], repeat=4)
     for verdict, (exact, doubt, twins, fault) in itertools.product(verdicts, flags):
-        if (doubt or fault) and (exact or verdict == "consistent"):
+        if exact != (verdict == "exact") or ((doubt or fault) and verdict in CLEARED):
             continue
         entry = SimpleNamespace(verdict=verdict, exact=exact, status="done")
         entry.faults = [SimpleNamespace(verdict=verdict)] * fault
@@ -167,7 +168,7 @@ def test_no_two_sentences_of_a_summary_contradict_each_other():
         card = wording.headline(entry, page), wording.meaning(entry, page)
         clears, blocks = (bool(re.search(words, " ".join(card))) for words in (CLEARS, BLOCKS))
         assert clears != blocks, card
-        assert clears == (exact or verdict == "consistent")
+        assert clears == (verdict in CLEARED)
         assert ("without these records" in wording.what_was_done(entry)) == exact
         assert ("meets the request" in wording.about_retrained(page)) == (not doubt and not twins)
 

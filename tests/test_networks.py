@@ -67,7 +67,9 @@ def test_widths_must_add_up():
     ("network", "layer"),
     [
         ("Parties --network.encoder MLP --network.parties 4", "party4"),
-        ("torchvision_model --network.name shufflenet_v2_x0_5", "middle"),
+        pytest.param(
+            "torchvision_model --network.name shufflenet_v2_x0_5", "middle", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_audits_read_the_layers_of_these_networks(tmp_path, network, layer):

@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 from fakes import picture, write
-from helpers import history, report, three_commands, vestige
+from helpers import history, mostly_slow, report, three_commands, vestige
 from torchvision.datasets.mnist import read_image_file
 
 from vestige.core.errors import InputError
@@ -66,7 +66,7 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", mostly_slow(SAMPLES, "covid19", "modelnet10", "yahoo_answers"))
 def test_each_sample_trains_unlearns_and_audits(real_data, tmp_path, name):
     file, rows, classes = SAMPLES[name]
     few = f"--config {name} --data.train_rows 300 --data.test_rows 300 --data.root"

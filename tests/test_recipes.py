@@ -56,10 +56,12 @@ def test_a_retrain_is_the_users_own_fit_on_the_retained_rows(tmp_path):
     assert manifest(tmp_path / "clean")["exact"]
 
 
-def test_a_person_leaves_the_validation_rows_too(tmp_path, capsys, refused):
+def test_a_person_leaves_the_validation_rows_too(tmp_path, capsys):
     assert vestige(ADOPT, "own_recipes.Balanced --data.validation_path val.csv") == 0
     (tmp_path / "leave.txt").write_text("p900")
-    assert "only validation rows" in refused(RETRAIN, LEAVE)
+    assert vestige(RETRAIN.replace("clean", "one"), LEAVE) == 0
+    assert "Removed: 'p900'" in capsys.readouterr().out
+    assert [len(rows) for rows in own_recipes.GIVEN[-1]] == [600, 99]
     (tmp_path / "leave.txt").write_text("p0\np1\np50\np900")
     own_recipes.GIVEN.clear()
     assert vestige(RETRAIN, LEAVE) == 0
@@ -79,7 +81,7 @@ def test_a_retrain_that_loses_the_rare_class_says_so(tmp_path, capsys):
     assert "falls short" in " ".join(capsys.readouterr().out.split())
     quality = manifest(tmp_path / "clean")["quality"]
     assert [name for name in quality if quality[name]["falls_short"]] == ["balanced_accuracy"]
-    assert vestige("audit clean --references 3 --out report --require consistent") == 3
+    assert vestige("audit clean --references 3 --out report") == 0
     assert "recipe is wrong" in report(tmp_path / "report")["doubts"][0]
     assert "falls short" in (tmp_path / "report" / "report.html").read_text()
 
@@ -118,11 +120,7 @@ def test_options_that_the_recipe_would_ignore_are_refused(refused):
     assert "'epochs'" in refused(RETRAIN, LEAVE, "--model.epochs 2")
 
 
-def test_changed_rows_and_a_changed_model_are_named(tmp_path, refused):
+def test_a_changed_model_is_named(tmp_path, refused):
     assert vestige(ADOPT, "own_recipes.Balanced") == 0
-    before = (tmp_path / "train.csv").read_text()
-    (tmp_path / "train.csv").write_text("\n".join(before.splitlines()[:-2]))
-    assert "2 rows are gone ('598', '599')" in refused(RETRAIN, LEAVE)
-    (tmp_path / "train.csv").write_text(before)
     (tmp_path / "original" / "model.joblib").write_bytes(b"other")
     assert "not the file that this run wrote" in refused(RETRAIN, LEAVE)

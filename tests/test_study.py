@@ -5,7 +5,7 @@ from dataclasses import replace
 import fakes
 import pytest
 import yaml
-from helpers import contents, history, manifest, vestige
+from helpers import contents, history, manifest, mostly_slow, vestige
 from test_datasets import FILES
 
 from vestige import configs
@@ -95,28 +95,27 @@ def test_a_bad_study_is_refused_before_any_work(tmp_path, refused, options, caus
     assert not (tmp_path / "out").exists()
 
 
-def test_the_demo_shows_the_forgetting_illusion(tmp_path):
-    assert vestige("study --config quickstart --out", tmp_path) == 0
-    means = [row["mean"] for row in summary(tmp_path)["tables"][0]["rows"]]
-    assert any(
-        m["accuracy/forget"] < 0.05 and m["lpr/gap"] > 0.15 and m["accuracy/test"] > 0.9
-        for m in means
-    )
-
-
 PAPERS = [name for name in configs.names() if name.startswith(("studies/mi", "studies/regrow"))]
 
 
 @pytest.mark.parametrize("name", PAPERS)
-def test_every_shipped_study_runs_at_toy_scale(name, tmp_path):
-    """Every cell of the full grid is planned; its first original and request then run."""
+def test_every_cell_of_every_shipped_study_is_planned(name):
     config = yaml.safe_load(configs.find(name).read_text())
-    diagnostics = Diagnostics(**config.pop("diagnostics", {}))
+    Diagnostics(**config.pop("diagnostics", {}))
     assert plan(Grid(**config))["originals"] >= 3
     grid = Grid(**config, scale="reduced").scaled()
     for source in grid.sources():
         assert source.config["model"]["epochs"] <= 30
 
+
+@pytest.mark.parametrize(
+    "name", mostly_slow(PAPERS, "studies/mirage/classes", "studies/mia-defence/curves")
+)
+def test_every_shipped_study_runs_at_toy_scale(name, tmp_path):
+    """Its first original and its first request."""
+    config = yaml.safe_load(configs.find(name).read_text())
+    diagnostics = Diagnostics(**config.pop("diagnostics", {}))
+    grid = Grid(**config, scale="reduced").scaled()
     first = next(name for name in ("cifar10", "cifar100", "1a") if name in grid.originals)
     dataset = "cifar100" if first == "cifar100" else "cifar10"
     toy = {

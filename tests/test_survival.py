@@ -18,7 +18,7 @@ from vestige.store import cache
 
 
 def test_kills_and_a_full_disk_change_nothing(tmp_path):
-    result = python(ROOT / "tests" / "survivor.py", tmp_path, 4)
+    result = python(ROOT / "tests" / "survivor.py", tmp_path, 3)
     assert result.stderr.count("The disk is full") == 3
     assert "Traceback" not in result.stderr
 

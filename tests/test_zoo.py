@@ -5,7 +5,18 @@ from functools import cache
 import pytest
 import torch
 import zoo
-from helpers import METHODS, fit, manifest, report, same, state, trainer, vestige, weights
+from helpers import (
+    METHODS,
+    fit,
+    manifest,
+    mostly_slow,
+    report,
+    same,
+    state,
+    trainer,
+    vestige,
+    weights,
+)
 from lightning.pytorch import Callback
 
 from vestige.core.errors import InputError
@@ -77,7 +88,9 @@ def test_every_method_works_or_is_refused_before_training(shape):
     assert refused == REFUSED.get(shape, set())
 
 
-@pytest.mark.parametrize("shape", zoo.SHAPES)
+@pytest.mark.parametrize(
+    "shape", mostly_slow(zoo.SHAPES, "OneLogit", "TwoInputs", "Recurrent", "Tied")
+)
 def test_every_shape_goes_from_adoption_to_report(shape, tmp_path):
     cls, start = zoo.SHAPES[shape], original(shape)[2]
     torch.save(start, tmp_path / "model.pt")
