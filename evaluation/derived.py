@@ -60,7 +60,7 @@ def derived_from(current: Run) -> Derived:
     others = {run.path: run for run in (*_nearby(found.searched), *lineage)}
     others.pop(current.path, None)
     models = [run for run in others.values() if run.manifest.recipe]
-    family = [run for run in models if _root(run) == _root(current)]
+    family = [run for run in models if run.manifest.root == own.root]
     fingerprints = {run.manifest.data.records for run in (*family, current)}
 
     for run in models:
@@ -104,14 +104,6 @@ def _nearby(folders: list[Path]) -> Iterator[Run]:
             if run.manifest.command == "study":
                 waiting += run.path.glob(f"*/**/{MANIFEST}")
             yield run
-
-
-def _root(run: Run) -> str:
-    """The hash of the model before any request. An unfinished original has only its identity."""
-    manifest = run.manifest
-    return (
-        manifest.lineage[0].weights if manifest.lineage else manifest.weights or manifest.identity
-    )
 
 
 def _continues(run: Run, current: Run) -> bool:

@@ -9,6 +9,7 @@ from ..core.watching import Opened, among, users_files
 from ..recipes import Training
 from ..recipes.trained import Trained
 from ..store.manifest import Doubt, Start
+from ..store.run import Run
 from .start import READS_DATA, STATED
 
 
@@ -19,12 +20,19 @@ def current_start(
     known, recipe = parent.run.manifest.start, parent.recipe
     if known and known.code == recipe.code_hash():
         # Erasing the rows that showed a fault does not mend it.
-        if known.doubt and known.doubt.answer is None:
+        firm = known.doubt and known.doubt.answer is None
+        if recipe.shows_start and firm:
             return known
-        same_files = all(known.files.get(name) == stamp for name, stamp in read.items())
-        if not recipe.shows_start and same_files and not (known.doubt and attest):
+        same = (
+            known.files == read if known.doubt else all(known.files.get(f) == read[f] for f in read)
+        )
+        if not recipe.shows_start and same and (firm or not (known.doubt and attest)):
             return known
-    return examine(read)
+    start = examine(read)
+    if attest and not recipe.shows_start and not start.doubt and read.keys() - start.files.keys():
+        # The statement holds for these files until they change.
+        return start.updated(files=start.files | read, basis=start.basis or f"{STATED} “{attest}”")
+    return start
 
 
 def doubts_about(
@@ -40,14 +48,18 @@ def doubts_about(
     read = users_files(opened)
     adopted = (run.manifest.source for run in parent.run.lineage(1) or [parent.run] if run)
     models = among(read, [Path(source).resolve() for source in adopted if source])
-    if old := [*models, *(name for name in read if run_around(Path(name).parent))]:
+    folders = filter(None, map(run_around, {Path(name).parent for name in read}))
+    runs = [
+        folder for folder in folders if Run.at(folder).manifest.root == parent.run.manifest.root
+    ]
+    if old := [*models, *runs]:
         reason = (
-            f"The training read {listing(old, 3)}, which belongs to an earlier model. Have it "
+            f"The training read from {listing(old, 3)}, which holds an earlier model. Have it "
             "start from weights that never saw this data."
         )
         found.append(Doubt(reason=reason))
     unseen = [name for name in read if name not in start.files and not recipe.shows_start]
-    if unseen and not attest and not old:
+    if unseen and not (attest or old):
         reason = (
             f"The recipe's fit read {listing(unseen, 3)}, which it does not when it is checked on "
             "a few rows. If that holds nothing of the forgotten rows, say so with --attest 'TEXT'."

@@ -282,7 +282,7 @@ class _Trial:
         """Scores of a head that is trained on the retained rows' features."""
         known = np.concatenate([self.examples, self.retained])
         targets = np.eye(self.data.num_classes)[self.labels[known]]
-        return RidgeCV(np.logspace(0, 4, 5)).fit(x[known], targets).predict(x)
+        return RidgeCV(np.logspace(-2, 4, 7)).fit(x[known], targets).predict(x)
 
     def separates_classes(self, network: nn.Module, given: set[str]) -> bool:
         """Nearly as well as the trained model, and clearly better than scrambled weights."""

@@ -1,6 +1,7 @@
 """Who asked, when, and what was done. It only grows, and needs none of their data."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -153,9 +154,8 @@ class Ledger:
     def read(cls, *files: Path) -> Self:
         """Those of `files` that exist, one after another."""
         text = b"".join(file.read_bytes() for file in files if file.exists())
-        reader: Any = TypeAdapter(Annotated[Event, Field(discriminator="event")])
         try:
-            return cls(text, tuple(map(reader.validate_json, text.splitlines())))
+            return cls(text, tuple(map(_reader().validate_json, text.splitlines())))
         except ValidationError as error:
             raise InputError(f"The ledger in {files[0].parent} is damaged. Restore it.") from error
 
@@ -175,6 +175,11 @@ class Ledger:
                 return "exact", (entry.at or "")[:10]
         audits = [e for e in self.events if isinstance(e, Audit) and number in e.verdicts]
         return (audits[-1].verdicts[number], audits[-1].at[:10]) if audits else None
+
+
+@cache
+def _reader() -> TypeAdapter[Event]:
+    return TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
 
 def note_event(folder: Path, event: Event) -> None:

@@ -156,3 +156,8 @@ class Manifest(Saved):
         options = self.recipe["data"]["init_args"].values()
         each = (one for value in options for one in (value if isinstance(value, list) else [value]))
         return [one for one in each if isinstance(one, str)]
+
+    @property
+    def root(self) -> str:
+        """The hash of the model before any request, which all its descendants share."""
+        return self.lineage[0].weights if self.lineage else self.weights or self.identity

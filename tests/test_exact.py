@@ -132,6 +132,9 @@ def test_a_file_that_only_the_real_training_reads_needs_a_statement():
     found = forget(2, "c2", options="--attest 'It holds postcodes'")
     assert found["verdict"] == "exact"
     assert all(word in " ".join(found["assumptions"]) for word in ("stale.csv", "postcodes"))
+    assert forget(3, "c3")["assumptions"] == found["assumptions"]
+    customers()[:449].to_csv("stale.csv", index=False)
+    assert forget(4, "c4")["verdict"] == "inconclusive"
 
 
 def test_a_model_that_plainly_knows_the_rows_is_not_exact():

@@ -249,3 +249,26 @@ def test_neither_the_rewind_nor_validation_sees_an_audit_row(monkeypatch, split)
     held_out = seen - set(request.rows.train.tolist())
     assert held_out
     assert held_out <= set(eval_set_of(request, "monitor").rows.tolist())
+
+
+def test_features_that_only_a_trained_head_can_read_are_doubted():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=3000)
+    x = rng.normal(size=(3000, 300)).astype("f4")
+    x[:, 0] = (2 * y - 1) * 2 + rng.normal(0, 0.5, 3000)
+    data = InMemory(x, y, test_fraction=0.4).forgetting(fraction=0.1)
+    # The class shows only in the difference of two units, which share much larger noise.
+    given = torch.zeros(4, 300)
+    given[:, 1:] = torch.tensor(rng.normal(size=299)).float()
+    given[:2, 0], given[2:, 0] = 0.3, -0.3
+
+    def fresh(seed):
+        torch.manual_seed(seed)
+        network = torch.nn.Sequential(torch.nn.Linear(300, 4, bias=False), torch.nn.Linear(4, 2))
+        network[0].weight.data.copy_(given)
+        return network
+
+    trained = fresh(0)
+    trained[1].weight.data.copy_(torch.tensor([[-1.0, -1, 1, 1], [1, 1, -1, -1]]))
+    found = examine_start(fresh, data, trained, torch.device("cpu"), None)
+    assert "features that tell these classes apart" in found.doubt.reason

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset, random_split
 from vestige.callbacks import History, MembershipAudit, RepresentationAudit
 from vestige.core.errors import InputError
 from vestige.datamodules import FromLightning
+from vestige.datamodules.readers.lightning_config import Project
 from vestige.lightning_modules import DELETE
 
 pytestmark = pytest.mark.filterwarnings("ignore:You passed in a `val_dataloader`")
@@ -94,3 +95,19 @@ def test_rows_that_cannot_be_known_are_refused():
         FromLightning(Rows()).forgetting(classes=[3])
     with pytest.raises(InputError, match="need a datamodule"):
         trainer(callbacks=[History()]).fit(Mine(), DataLoader(TensorDataset(X, Y)))
+
+
+@pytest.mark.parametrize(
+    ("devices", "batches"), [("auto", 2), ("-1", 2), ("4", 8), ("'4'", 8), ("0,1", 4), ("[3]", 2)]
+)
+def test_one_device_takes_the_batch_of_all_that_a_config_names(here, devices, batches):
+    file = here / "config.yaml"
+    file.write_text(f"trainer:\n  devices: {devices}\n  accumulate_grad_batches: '2'\n")
+    assert Project(file, None).config["trainer"]["accumulate_grad_batches"] == batches
+
+
+@pytest.mark.parametrize("text", [b"trainer:\n\tdevices: 1", b"trainer: {logger: Z\xfcrich}"])
+def test_a_config_that_is_no_yaml_is_refused_with_the_place(here, text):
+    (here / "config.yaml").write_bytes(text)
+    with pytest.raises(InputError, match=r"line 2|position 19"):
+        Project(here / "config.yaml", None)

@@ -1,6 +1,7 @@
 """A LightningCLI project, built from the `config.yaml` that it saved."""
 
 import logging
+import re
 import sys
 import warnings
 from functools import cached_property
@@ -43,7 +44,7 @@ class Project:
         if run := run_around(config.parent):
             raise InputError(f"{config} lies in the run folder {run}, which supplies no code.")
         self.path, self.script = config, find_script(script)
-        text = config.read_text("utf-8")
+        text = config.read_text("utf-8", "surrogateescape")
         if self.script:
             text = text.replace("__main__.", f"{self.script.path.stem}.")
             # As Python does for a script that it runs.
@@ -54,20 +55,17 @@ class Project:
             saved = saved.get("fit", saved)
             self.config = {k: v for k, v in saved.items() if k not in NOT_OF_CLASSES}
             self.config["trainer"] = trainer = dict(saved["trainer"])
-        except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+        except yaml.YAMLError as error:
+            cause = " ".join(str(error).split())[:200]
+            raise InputError(f"{config} is not YAML in UTF-8: {cause}") from error
+        except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{config} is not a config that LightningCLI saved.") from error
         # One device must take the batch of them all.
-        devices = trainer.get("devices")
-        count = (
-            len(devices)
-            if isinstance(devices, list)
-            else devices
-            if isinstance(devices, int)
-            else 1
-        )
-        batches = (
-            trainer.get("accumulate_grad_batches", 1) * max(count, 1) * trainer.get("num_nodes", 1)
-        )
+        devices = str(trainer.get("devices"))
+        count = int(devices) if devices.isdecimal() else len(re.findall(r"\d+", devices))
+        batches = max(count, 1)
+        for name in ("accumulate_grad_batches", "num_nodes"):
+            batches *= int(trainer.get(name) or 1)
         trainer |= OVERRIDES | {"accumulate_grad_batches": batches, "accelerator": "auto"}
 
     def build(self, seed: int | None) -> LightningCLI:
