@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
+from .watching import listen
 
 MANIFEST = "manifest.json"
 
@@ -40,6 +41,8 @@ class _Guard:
 @contextmanager
 def no_code_from_runs() -> Iterator[None]:
     """Covers every import, those of the argument parser and of other libraries too."""
+    # What the user's modules read as they load counts towards their training.
+    listen()
     guard = _Guard()
     sys.meta_path.insert(sys.meta_path.index(PathFinder), guard)
     try:

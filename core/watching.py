@@ -15,19 +15,33 @@ Opened = dict[str, list[int]]
 CODE = (".py", ".pyc")
 SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share", sys.prefix, sys.base_prefix)
 
+# Such files hold settings as a rule. Any other may hold rows, or what was learned from them.
+SETTINGS = (".cfg", ".conf", ".env", ".ini", ".json", ".log", ".toml", ".txt", ".yaml", ".yml")
+
 _watchers: list[tuple[Opened, int]] = []
+_on_import: dict[str, Opened] = {}
 
 
 @contextmanager
 def opened_files() -> Iterator[Opened]:
     """The paths that Python opens meanwhile. Libraries that open files from C go unseen."""
-    _listen()
+    listen()
     found: Opened = {}
     _watchers.append((found, time.time_ns()))
     try:
         yield found
     finally:
         _watchers.pop()
+
+
+def opened_on_import(modules: Iterable[str]) -> Opened:
+    """What these modules opened while they were imported, if that was after `listen`."""
+    return {name: stamp for m in modules for name, stamp in _on_import.get(m, {}).items()}
+
+
+def data_files(opened: Mapping[str, list[int]]) -> Opened:
+    found = users_files(opened)
+    return {name: stamp for name, stamp in found.items() if Path(name).suffix not in SETTINGS}
 
 
 def among(opened: Iterable[str], sources: Iterable[Path]) -> list[Path]:
@@ -57,12 +71,21 @@ def _stamp(name: str, flags: int, since: int) -> list[int]:
 
 
 @cache
-def _listen() -> None:
+def listen() -> None:
     def hear(event: str, arguments: tuple) -> None:
-        if event == "open" and _watchers and not isinstance(arguments[0], int):
-            name = str(Path(os.fsdecode(arguments[0])).absolute())
-            for found, since in _watchers:
-                if name not in found and not name.endswith(CODE):
-                    found[name] = _stamp(name, arguments[2], since)
+        if event != "open" or isinstance(arguments[0], int):
+            return
+        if (name := os.fsdecode(arguments[0])).endswith(CODE):
+            return
+        watchers, frame = list(_watchers), sys._getframe().f_back
+        while frame:
+            if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
+                own = _on_import.setdefault(frame.f_globals.get("__name__", ""), {})
+                watchers.append((own, time.time_ns()))
+            frame = frame.f_back
+        name = os.path.abspath(name) if watchers else name  # noqa: PTH100
+        for found, since in watchers:
+            if name not in found:
+                found[name] = _stamp(name, arguments[2], since)
 
     sys.addaudithook(hear)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.errors import InputError, listing
-from ..store.ledger import Asked, Entry, Person, Status
+from ..store.ledger import Asked, Entry, Person, Status, unsettled
 from .matching import Matching
 from .readers.spellings import other_spellings
 from .records import Directory, is_among, is_in
 from .request import Request
-from .snapshot import GONE, LEARNED, TRAIN, UNSEEN, VALIDATION, Snapshot
+from .snapshot import GONE, LEARNED, TRAIN, UNSEEN, VALIDATION
 
 MOST_COPIES = 10
 
@@ -31,14 +31,11 @@ class Answer:
 
 def resolve(request: Request, now: Matching) -> Request:
     """A name counts as known if the data has it, or had it once."""
-    then, records, way = now.then, now.records, "ids" if request.groups is None else "groups"
-    people = None
-    if then.people is not None and records.groups is not None:
-        people = np.concatenate([records.groups, then.people[len(records) :]])
-    former = then.people[now.reassigned].tolist() if way == "groups" and people is not None else []  # type: ignore[index]
+    then, way = now.then, "ids" if request.groups is None else "groups"
     forgotten = _earlier(now, way)
     forgotten.update(*other_spellings(forgotten, now.changes.returned, way == "ids").values())
-    return request.resolved(Directory(then.ids, people, records.notes, forgotten, former))
+    former = then.former if way == "groups" else ()
+    return request.resolved(Directory(then.ids, then.people, now.records.notes, forgotten, former))
 
 
 def answer(request: Request, now: Matching, anew: bool) -> Answer:
@@ -48,7 +45,7 @@ def answer(request: Request, now: Matching, anew: bool) -> Answer:
     selected = _selected(request, now, classes, anew)
     learned = selected & now.live & (then.splits & LEARNED > 0)
     trained = learned & (then.splits & TRAIN > 0)
-    people = _people(request, now, selected, learned)
+    people = _people(request, now, selected, learned, anew)
     if not (anew or trained.any()):
         raise InputError(
             f"The forget set is empty: {listing(request.named or (), 5)} are held out, serve for "
@@ -84,11 +81,9 @@ def _selected(request: Request, now: Matching, classes: tuple[int, ...], anew: b
     if request.named is not None and request.groups is None:
         return is_among(then.ids, request.named)
     if request.named is not None:
-        assert then.people is not None and records.groups is not None
-        selected = is_among(then.people, request.named)
-        moved = np.flatnonzero(now.present & ~now.new & ~now.live | now.reassigned)
-        selected[moved] |= is_among(records.groups[moved], request.named)
-        return selected
+        assert then.people is not None
+        once = (row for name in request.named for row in then.former.get(name, ()))
+        return is_among(then.people, request.named) | is_among(then.ids, once)
     # The rows of a class may have been erased first.
     erased = anew and classes and now.changes.gone.count
     if not erased or set(classes) & set(now.rows.removed_classes):
@@ -99,26 +94,30 @@ def _selected(request: Request, now: Matching, classes: tuple[int, ...], anew: b
 
 
 def _people(
-    request: Request, now: Matching, selected: np.ndarray, learned: np.ndarray
+    request: Request, now: Matching, selected: np.ndarray, learned: np.ndarray, anew: bool
 ) -> list[Person]:
     if request.ids is None and request.groups is None:
         return []
     then, way = now.then, "ids" if request.groups is None else "groups"
-    old, today = then.ids if way == "ids" else then.people, getattr(now.records, way)
-    assert old is not None
+    texts, former = (then.ids, {}) if way == "ids" else (then.people, then.former)
+    assert texts is not None
 
     def counts(rows: np.ndarray) -> Counter[str]:
-        """By the name that a row had, and by the one that it has."""
-        at = np.flatnonzero(rows)
-        here = at[at < len(today)]
-        return Counter(old[at].tolist() + today[here][today[here] != old[here]].tolist())
+        """By the name that a row has, and by those that it had."""
+        ids = set(then.ids[rows].tolist())
+        had = [name for name, own in former.items() for row in set(own) if row in ids]
+        return Counter(texts[rows].tolist() + had)
 
     once = selected & ~now.new & (then.left != 0) & (then.splits & LEARNED > 0)
     rows, known = counts(learned), counts(selected)
     before = _earlier(now, way) | set(counts(once))
 
+    # Those whom only an approximate method has met are removed by this retrain.
+    since = [now.requests[number - 1] for number in unsettled(now.requests) if anew]
+    pending = {p.name for e in since if e.way == way for p in e.people if p.status == "removed"}
+
     def status(name: str) -> Status:
-        if name in rows:
+        if name in rows or name in pending:
             return "removed"
         if name in before:
             return "already removed"
@@ -144,16 +143,12 @@ def _after(now: Matching, entry: Entry, selected: np.ndarray, anew: bool) -> Mat
         seen = ((live | now.live) & (then.splits & LEARNED > 0))[:count]
         unseen = np.flatnonzero(splits[:count] & UNSEEN)
         splits[unseen[is_in(records.keys[unseen], records.keys[seen])]] &= ~np.uint8(UNSEEN)
-
-    def updated(old: np.ndarray, today: np.ndarray) -> np.ndarray:
-        return np.concatenate([np.where(live[:count], today, old[:count]), old[count:]])
-
-    contents = updated(then.contents, records.contents) * live
-    people = None if then.people is None else updated(then.people, records.groups)  # type: ignore[arg-type]
+    today = np.where(live[:count], records.contents, 0)
+    contents = np.concatenate([today, then.contents[count:] * live[count:]])
     return replace(
         now,
         requests=[*now.requests, entry],
-        then=Snapshot(then.ids, contents, splits, left, people),
+        then=replace(then, contents=contents, splits=splits, left=left),
         new=now.new & ~live,
         barred=now.barred | (selected & now.present),
     )

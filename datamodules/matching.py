@@ -32,6 +32,7 @@ class Matching:
         requests: The ledger's, so far.
         then: The rows as the run had them. A `new` one has the split that it would get.
         barred: Rows in the data that a request rules out.
+        reassigned: Rows that belong to someone else now.
     """
 
     records: Records
@@ -39,6 +40,7 @@ class Matching:
     then: Snapshot
     new: np.ndarray
     barred: np.ndarray
+    reassigned: np.ndarray
     changes: Changes
 
     @classmethod
@@ -57,15 +59,25 @@ class Matching:
         def joined(old: np.ndarray, today: np.ndarray) -> np.ndarray:
             return np.concatenate([np.where(found < 0, today, old[found]), old[absent]])
 
+        people, reassigned = None, np.zeros(len(at), bool)
+        former = {name: list(ids) for name, ids in snapshot.former.items()}
+        if snapshot.people is not None and records.groups is not None:
+            people = np.concatenate([records.groups, snapshot.people[absent]])
+            reassigned = ~new & (snapshot.left[at] == 0) & (snapshot.people[at] != people)
+            for row in at[reassigned]:
+                name = str(snapshot.people[row])
+                former.setdefault(name, []).append(str(snapshot.ids[row]))
         then = Snapshot(
             np.concatenate([records.ids, snapshot.ids[absent]]),
             joined(snapshot.contents, records.contents),
             joined(snapshot.splits, splits[:count]),
             joined(snapshot.left, np.zeros(count, np.int32)),
-            None if snapshot.people is None else joined(snapshot.people, records.groups),  # type: ignore[arg-type]
+            people,
+            former,
         )
         barred, returned = _barred(records, then, new[:count], requests)
-        own = cls(records, requests, then, new, np.pad(barred, (0, len(at) - count)), Changes())
+        barred = np.pad(barred, (0, len(at) - count))
+        own = cls(records, requests, then, new, barred, reassigned, Changes())
         own._refuse_other_data()
         changes = Changes(
             **own.counts(np.ones(len(at), bool)),
@@ -94,14 +106,8 @@ class Matching:
 
     @cached_property
     def altered(self) -> np.ndarray:
-        return self._differs(self.then.contents, self.records.contents)
-
-    @cached_property
-    def reassigned(self) -> np.ndarray:
-        """Rows that belong to someone else now."""
-        if self.then.people is None or self.records.groups is None:
-            return np.zeros(len(self.new), bool)
-        return self._differs(self.then.people, self.records.groups)
+        differs = self.then.contents[: len(self.records)] != self.records.contents
+        return self.live & np.pad(differs, (0, len(self.new) - len(differs)))
 
     @cached_property
     def rows(self) -> Split:
@@ -142,10 +148,7 @@ class Matching:
         return {name: self._some(some & among) for name, some in rows.items()}
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(**{k: v[~self.new] for k, v in vars(self.then).items() if v is not None})
-
-    def _differs(self, old: np.ndarray, today: np.ndarray) -> np.ndarray:
-        return self.live & np.pad(old[: len(today)] != today, (0, len(old) - len(today)))
+        return self.then.only(~self.new)
 
     def _some(self, rows: np.ndarray) -> Some:
         at = np.flatnonzero(rows)
@@ -156,8 +159,6 @@ class Matching:
         lost = self.live & (~self.present | self.altered)
         if self.records.numbered and (lost.any() or self.joining.any() or self.reassigned.any()):
             raise InputError(WITHOUT_IDS)
-        if not lost.any():
-            return
         # Only a content that one row has, then and now, shows where that row went.
         old, new = self.then.contents, self.records.contents
         went = is_in(new, old[lost]) & ~(self.live & ~self.altered)[: len(new)]
@@ -169,6 +170,12 @@ class Matching:
                 f"{went.sum():,} rows now stand under other ids, such as "
                 f"{listing(self.records.ids[went][:EXAMPLES])}. An id must stay with its row, or "
                 "forgotten rows could come back. Export the data with the ids that it had."
+            )
+        if self.reassigned.sum() > max(10, LEAST_SHARED * self.live.sum()):
+            raise InputError(
+                f"{self.reassigned.sum():,} rows now belong to other people, such as "
+                f"{listing(self.then.ids[self.reassigned][:EXAMPLES])}. A person must keep their "
+                "name, or requests would hit others. Export the data with the names that it had."
             )
         learned = self.live & (self.then.splits & LEARNED > 0)
         if (learned & self.present).sum() < LEAST_SHARED * learned.sum():

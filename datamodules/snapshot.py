@@ -1,7 +1,8 @@
 """Which rows exist: each id's content hash, person and split."""
 
 import io
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,6 +34,7 @@ class Snapshot:
     Attributes:
         contents: 0 for a row that has left, of which nothing but its names is kept.
         left: The number of the request that removed the row, `GONE`, or 0.
+        former: The ids of the rows that once stood under a person's name, and now under another.
     """
 
     ids: np.ndarray
@@ -40,6 +42,7 @@ class Snapshot:
     splits: np.ndarray
     left: np.ndarray
     people: np.ndarray | None = None
+    former: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, records: Records, rows: Split) -> Self:
@@ -58,6 +61,7 @@ class Snapshot:
             # NumPy's own text takes four bytes a letter, for the longest name in every row.
             text = "\0".join(arrays[name].tolist()).encode(errors="surrogateescape")
             arrays[name] = np.frombuffer(text, np.uint8)
+        arrays["former"] = np.frombuffer(json.dumps(self.former).encode(), np.uint8)
         buffer = io.BytesIO()
         np.savez(buffer, **arrays)
         write_bytes(path, buffer.getbuffer())
@@ -69,7 +73,11 @@ class Snapshot:
         for name in arrays.keys() & TEXTS:
             text = arrays[name].tobytes().decode(errors="surrogateescape")
             arrays[name] = np.array(text.split("\0"), str)
-        return cls(**arrays)
+        return cls(former=json.loads(arrays.pop("former").tobytes()), **arrays)
+
+    def only(self, rows: np.ndarray) -> Self:
+        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays)
 
 
 def splits_of(rows: Split, count: int) -> np.ndarray:

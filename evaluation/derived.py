@@ -1,14 +1,12 @@
 """Vestige's own files that derive from the people whom a run has forgotten."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.imports import MANIFEST
 from ..datamodules.records import is_among
 from ..datamodules.snapshot import Snapshot
 from ..store import cache
@@ -16,6 +14,7 @@ from ..store.files import PARTIAL, read_json
 from ..store.ledger import EVENTS, Audit, Ledger
 from ..store.receipt import Copy
 from ..store.run import PREPROCESSING, SNAPSHOT, Run
+from .branches import learned_again, named_in, runs_in
 
 OF_A_MODEL = {
     PREPROCESSING: "preprocessing",
@@ -34,12 +33,14 @@ class Derived:
 
     Attributes:
         runs: Those that lose their model.
+        undone: Those of them that forgot people whom the current model has, with the names.
         searched: The folders in which other runs and reports were looked for.
     """
 
     files: list[Copy] = field(default_factory=list)
     entries: list[cache.Entry] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
+    undone: dict[str, list[str]] = field(default_factory=dict)
     left: list[Copy] = field(default_factory=list)
     searched: list[Path] = field(default_factory=list)
 
@@ -57,7 +58,7 @@ def derived_from(current: Run) -> Derived:
     lineage, own = [run for run in current.lineage() if run], current.manifest
     found = Derived(searched=sorted({run.path.parent for run in (*lineage, current)}))
     rows = Snapshot.load(current.checked(SNAPSHOT)) if own.format > 1 else None
-    others = {run.path: run for run in (*_nearby(found.searched), *lineage)}
+    others = {run.path: run for run in (*runs_in(found.searched), *lineage)}
     others.pop(current.path, None)
     models = [run for run in others.values() if run.manifest.recipe]
     family = [run for run in models if run.manifest.root == own.root]
@@ -77,6 +78,7 @@ def derived_from(current: Run) -> Derived:
             before = len(found.files)
             found.add(run.path, dict.fromkeys(names, "an older model") | OF_A_MODEL)
             found.runs += [run] * (len(found.files) > before)
+    found.undone = learned_again(found.runs, rows) if rows else {}
     found.add(current.path, {"exposure": OF_A_MODEL["exposure"]})
     if own.format == 1:
         found.add(current.path, {"checkpoints": OF_A_MODEL["checkpoints"]})
@@ -91,19 +93,6 @@ def derived_from(current: Run) -> Derived:
     exports = [entry.data for entry in cache.entries() if rows and _same_table(entry, rows)]
     found.entries = cache.entries_of([*fingerprints, *exports], paths)
     return found
-
-
-def _nearby(folders: list[Path]) -> Iterator[Run]:
-    """Two levels down, and all through a study."""
-    waiting = [
-        file for f in folders for depth in ("*", "*/*") for file in f.glob(f"{depth}/{MANIFEST}")
-    ]
-    for file in waiting:
-        with suppress(InputError, OSError):
-            run = Run.at(file.parent.resolve())
-            if run.manifest.command == "study":
-                waiting += run.path.glob(f"*/**/{MANIFEST}")
-            yield run
 
 
 def _continues(run: Run, current: Run) -> bool:
@@ -124,13 +113,10 @@ def _is_clean(run: Run, current: Run, rows: Snapshot | None) -> bool:
     except InputError:
         return False
     live, requests = theirs.left == 0, current.manifest.requests
-    named = {
-        people: [n for r in requests if ("groups" in r) == people for n in r.get("named", ())]
-        for people in (False, True)
-    }
-    held = is_among(theirs.ids[live], [*named[False], *rows.ids[rows.left > 0].tolist()]).any()
+    named = named_in(current)
+    held = is_among(theirs.ids[live], [*named["ids"], *rows.ids[rows.left > 0].tolist()]).any()
     if theirs.people is not None:
-        held |= is_among(theirs.people[live], named[True]).any()
+        held |= is_among(theirs.people[live], named["groups"]).any()
     # A snapshot has no labels, so it cannot show that a class is absent.
     classes = [request for request in requests if "classes" in request]
     return not held and all(request in manifest.requests for request in classes)

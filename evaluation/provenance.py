@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..core.errors import listing
 from ..core.imports import run_around
-from ..core.watching import Opened, among, users_files
+from ..core.watching import Opened, among, data_files, users_files
 from ..recipes import Training
 from ..recipes.trained import Trained
 from ..store.manifest import Doubt, Start
@@ -58,7 +58,9 @@ def doubts_about(
             "start from weights that never saw this data."
         )
         found.append(Doubt(reason=reason))
-    unseen = [name for name in read if name not in start.files and not recipe.shows_start]
+    unseen = [
+        name for name in data_files(read) if name not in start.files and not recipe.shows_start
+    ]
     if unseen and not (attest or old):
         reason = (
             f"The recipe's fit read {listing(unseen, 3)}, which it does not when it is checked on "

@@ -16,7 +16,7 @@ from torch import nn
 from ..auditing import Undefined, attacks
 from ..auditing.statistics import lead, skill
 from ..core.errors import InputError, listing
-from ..core.watching import among, opened_files
+from ..core.watching import among, data_files, opened_files
 from ..datamodules import DataModule
 from ..datamodules.sampling import per_class, sample
 from ..lightning_modules.outcome import given_weights
@@ -72,11 +72,17 @@ def start_of(
     Fits that were made for another `occasion` are not taken from the cache.
     """
     attest = attest or recipe.attest
+    before = recipe.opened_before()
     if recipe.shows_start:
         found = _examine_weights(recipe, data, trained, device, attest)
+        files = list(map(str, among(before, data.sources())))
     else:
         fit = partial(shuffled_fit, recipe, data, device=device, occasion=occasion)
-        found = _examine_fit(fit, data, trained, device, attest).updated(files=fit(0).read)
+        read = data_files(before | fit(0).read)
+        found = _examine_fit(fit, data, trained, device, attest).updated(files=read)
+        files = sorted({*read, *map(str, among(before, data.sources()))})
+    if not found.doubt and (reading := _reading(files, "The training code", attest)):
+        found = found.updated(doubt=reading.doubt, basis=found.basis or reading.basis)
     return found.updated(code=recipe.code_hash())
 
 
@@ -167,9 +173,9 @@ def _reading(files: Sequence[Path | str], who: str, attest: str | None) -> Start
     if attest:
         return Start(basis=f"{found}. {STATED} “{attest}”")
     return doubted(
-        f"{found}, so whatever it computes from there holds the forgotten rows. Have it use only "
-        "the rows that it is given, and `self.validation`. If it takes no values from there, say "
-        "so with --attest 'TEXT'.",
+        f"{found}, so whatever it computes from there may hold the forgotten rows. Have it use "
+        "only the rows that it is given, and `self.validation`. If it takes nothing of theirs from "
+        "there, say so with --attest 'TEXT'.",
         attestable=True,
     )
 

@@ -19,6 +19,7 @@ from torch import nn
 from ..core.errors import InputError, listing
 from ..core.settings import Settings, Spec, import_class, instantiate
 from ..core.task import Activation
+from ..core.watching import Opened, opened_files
 from ..datamodules import DataModule, Table
 from ..lightning_modules import Unlearner
 from ..store.code import code_digest
@@ -50,9 +51,17 @@ class OwnTraining(Training):
     suffix: str = ""
     activation: Activation | None = None
 
-    @cached_property
+    @property
     def code(self) -> Recipe:
-        return instantiate(self.recipe, Recipe)
+        return self._constructed[0]
+
+    @cached_property
+    def _constructed(self) -> tuple[Recipe, Opened]:
+        with opened_files() as opened:
+            return instantiate(self.recipe, Recipe), opened
+
+    def opened_before(self) -> Opened:
+        return self._constructed[1] | super().opened_before()
 
     @classmethod
     def of(cls, data: DataModule, recipe: Spec, seed: int, **details: Any) -> Self:

@@ -52,6 +52,7 @@ class Trained:
             ledger, spec = Ledger().plus(*entries, *ledger.events), data.spec()
         else:
             data = instantiate({**recipe.data, "init_args": options}, DataModule)
+            _check_files(data)
             data, spec = data.read_as(manifest.data.classes, fitted), data.spec()
             snapshot = Snapshot.load(run.checked(SNAPSHOT))
         matching = _matching(run, snapshot, data, ledger)
@@ -72,6 +73,13 @@ class Trained:
         """For the next model, which is trained `anew` or else made from this one."""
         found = answer(self.resolve(request), self.matching, anew)
         return found, self.data.with_rows(found.after.rows)
+
+
+def _check_files(data: DataModule) -> None:
+    missing = {str(path) for path in data.sources() if not path.exists()}
+    for name, value in data.settings().items():
+        if isinstance(value, str) and value in missing:
+            raise InputError(f"{value} does not exist. Say where it is now with --data.{name}.")
 
 
 def _matching(run: Run, snapshot: Snapshot, data: DataModule, ledger: Ledger) -> Matching:

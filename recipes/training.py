@@ -10,9 +10,10 @@ import torch
 from torch import nn
 
 from ..core.settings import Spec, import_class, instantiate
+from ..core.watching import Opened, opened_on_import
 from ..datamodules import DataModule
 from ..lightning_modules import Unlearner
-from ..store.code import code_digest
+from ..store.code import code_digest, users_modules
 from ..store.manifest import Saved
 from ..store.run import Run
 
@@ -128,6 +129,10 @@ class Training(ABC):
     @property
     def reads_data(self) -> bool:
         return False
+
+    def opened_before(self) -> Opened:
+        """The files that the user's code opens as it is imported and set up."""
+        return opened_on_import(users_modules(self.modules()))
 
     def code_hash(self) -> str:
         """Of the user's own files, without the libraries."""

@@ -51,8 +51,10 @@ def summary(receipt: Receipt) -> list[Line]:
             verdict += " But a copy of one or more stays under another id; see below."
         todo = "Deploy the new model, retire the old ones, and delete the copies that remain."
     else:
-        verdict = f"Not confirmed. {receipt.reasons[0]}"
+        verdict = f"Inconclusive. {receipt.reasons[0]}"
         todo = "Do not treat the request as met."
+    if receipt.other_branches and receipt.verdict == "exact":
+        todo = branch_warning(receipt.other_branches)
     if shortfall(receipt.quality):
         quality = "The new model is worse than the old one. Check it before you deploy it."
     elif receipt.quality:
@@ -65,6 +67,15 @@ def summary(receipt: Receipt) -> list[Line]:
     )
     titles = "Request", "Done", "Verdict", "Quality", "Next"
     return list(map(Line, titles, (_asked(receipt), done, verdict, quality, todo)))
+
+
+def branch_warning(branches: dict[str, list[str]]) -> str:
+    path, names = max(branches.items(), key=lambda branch: len(branch[1]))
+    others = f", and people of {counted(len(branches) - 1, 'other run')}" * (len(branches) > 1)
+    return (
+        f"This model has learned {listing(names, 3)}, whom {path} forgot{others}. If that request "
+        "stands, do not deploy this: start again, with the latest run as --original."
+    )
 
 
 def changes_in_words(changes: Changes) -> list[str]:
@@ -88,7 +99,8 @@ def changes_in_words(changes: Changes) -> list[str]:
         found.append(f"The data is now in {', '.join(changes.files)}.")
     if changes.returned:
         found.append(
-            f"Forgotten earlier, yet in the data, and so left out: {listing(changes.returned, 20)}."
+            "Forgotten earlier, yet in the data by name or by row id, and so left out: "
+            f"{listing(changes.returned, 20)}."
         )
     return found
 
@@ -112,5 +124,6 @@ def _asked(receipt: Receipt) -> str:
     kind = ("record",) if request.groups is None else ("person", "people")
     statuses = Counter(person.status for person in receipt.people)
     found = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
-    text = f"Remove {counted(len(receipt.people), *kind)} from the model: {found}."
+    text = f"Remove {counted(len(receipt.people), *kind)} from the model"
+    text += f": {found}." if receipt.verdict == "exact" else "."
     return text + " Other records of the same people stay." * bool(request.ids and request.people)

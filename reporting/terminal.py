@@ -19,7 +19,7 @@ from ..store.manifest import Tuning
 from ..store.receipt import PAGE, RECEIPT, Receipt
 from ..store.run import PREPROCESSING, Run
 from ..store.tables import read_metrics
-from .receipt import changes_in_words, summary
+from .receipt import branch_warning, changes_in_words, summary
 from .wording import (
     asked,
     columns_for,
@@ -33,6 +33,7 @@ from .wording import (
 
 TONES = {"exact": "green", "consistent": "green", "residual": "red", "inconclusive": "yellow"}
 SHOWN_REASONS, SHOWN_NAMES = 2, 20
+UNSETTLED = {"removed": "trained on", "already removed": "asked before"}
 SPREAD = "  spread"
 # A run whose forget metrics all moved by less than this has done next to nothing.
 NEGLIGIBLE = 0.01
@@ -127,7 +128,10 @@ def print_erased(run: Run, found: Derived, deleted: bool) -> None:
             *["Audit it first: no audit can clear it once the model before is gone."]
             * (not deleted)
         )
-    say("Your data, request files, adopted model and backups are yours to delete.")
+    for entry in run.ledger().requests[-1:]:
+        if entry.asked.rows > entry.asked.erased_rows or entry.changes.returned:
+            say("Your data had their rows at the last request. While it does, commands cache them.")
+    say("Your data, request files, adopted model and copies elsewhere are yours to delete.")
 
 
 def _print_receipt(run: Run, receipt: Receipt) -> None:
@@ -135,7 +139,7 @@ def _print_receipt(run: Run, receipt: Receipt) -> None:
     say(*(f"{line.title + ':':9}{line.text}" for line in summary(receipt)), "")
     say(*receipt.reasons[1:], *filter(None, [shortfall(receipt.quality)]))
     say(asked(receipt.request.updated(not_in_training=[])))
-    _print_names(receipt.people, receipt.changes)
+    _print_names(receipt.people, receipt.changes, manifest.exact)
     if changes := [
         f"{k.replace('_', ' ')} from {q.before:.3f} to {q.after:.3f}"
         for k, q in receipt.quality.items()
@@ -149,11 +153,15 @@ def _print_receipt(run: Run, receipt: Receipt) -> None:
     say(f"The receipt is {run.path / PAGE}.")
 
 
-def _print_names(people: list[Person], changes: Changes) -> None:
+def _print_names(people: list[Person], changes: Changes, exact: bool) -> None:
     names = defaultdict(list)
     for person in people:
-        names[person.status].append(person.name)
+        names[person.status if exact else UNSETTLED.get(person.status, person.status)].append(
+            person.name
+        )
     say(*(f"{k.capitalize()}: {listing(some, SHOWN_NAMES)}." for k, some in names.items()))
+    if carried := dict.fromkeys(name for person in people for name in person.details):
+        say(f"The ledger keeps the request's columns {listing(carried)}.")
     say(*changes_in_words(changes))
 
 
@@ -175,7 +183,7 @@ def _print_method(run: Run) -> None:
     request = request.updated(not_in_training=[])
     say(f"{asked(request)} Earlier requests on this model: {len(manifest.requests) - 1 or 'none'}.")
     for entry in run.ledger().requests[-1:]:
-        _print_names(entry.people, entry.changes)
+        _print_names(entry.people, entry.changes, exact=False)
         if entry.changes.added.count or entry.changes.gone.count:
             say("Only a retrain takes up rows that have joined or left the data.")
     epochs = [
@@ -193,6 +201,8 @@ def _print_method(run: Run) -> None:
         say("This run changed nothing: its weights are the original's.")
     elif _barely_moved(epochs, manifest.retrain_levels):
         say("This run hardly moved the forget metrics. Try --tune, or another method.")
+    if manifest.other_branches:
+        say(branch_warning(manifest.other_branches))
     _print_delivered(run, f", of epoch {manifest.epoch},")
     say("These figures are no verdict. Run `vestige audit` on this folder for one.")
 

@@ -21,6 +21,11 @@ def code_digest(modules: Iterable[str], libraries: bool = True) -> str:
     return digest(_reached(modules, libraries))
 
 
+def users_modules(modules: Iterable[str]) -> list[str]:
+    """These, and all of the user's own that they import."""
+    return [name for name, hashed in _reached(modules, False).items() if hashed]
+
+
 def library_versions(modules: Iterable[str]) -> dict[str, str]:
     """Of the installed packages that the user's files import, as far as they are loaded."""
     names = sorted(name for name, hashed in _reached(modules, False).items() if hashed is False)

@@ -1,5 +1,6 @@
 """Who asked, when, and what was done. It only grows, and needs none of their data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -157,7 +158,8 @@ class Ledger:
         try:
             return cls(text, tuple(map(_reader().validate_json, text.splitlines())))
         except ValidationError as error:
-            raise InputError(f"The ledger in {files[0].parent} is damaged. Restore it.") from error
+            # The ledger itself has been checked against its hash.
+            raise InputError(f"{files[-1]} is damaged. Restore it.") from error
 
     def plus(self, *events: Event) -> Self:
         lines = (e.updated(event=e.event).model_dump_json(exclude_unset=True) for e in events)
@@ -175,6 +177,12 @@ class Ledger:
                 return "exact", (entry.at or "")[:10]
         audits = [e for e in self.events if isinstance(e, Audit) and number in e.verdicts]
         return (audits[-1].verdicts[number], audits[-1].at[:10]) if audits else None
+
+
+def unsettled(requests: Sequence[Entry]) -> list[int]:
+    """The numbers of the requests since the last exact retrain."""
+    exact = [number for number, entry in enumerate(requests, 1) if entry.verdict == "exact"]
+    return list(range(max(exact, default=0) + 1, len(requests) + 1))
 
 
 @cache

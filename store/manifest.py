@@ -100,6 +100,7 @@ class Manifest(Saved):
         machine: What decides the rounding in training, besides `versions`.
         numbered: Whether it is the user's own data, with nothing but row numbers for ids.
         trainer: The Trainer options that changed what an unlearning method learned.
+        other_branches: Runs of this model that forgot people whom this one has, with the names.
         twins: Forgotten rows with an exact copy among the retained ones.
         exact: Whether all that the run delivers was computed without the forgotten rows.
         doubts: Why a model that was trained anew may still know them.
@@ -139,6 +140,7 @@ class Manifest(Saved):
     changed: bool = True
     exact: bool = False
     doubts: list[Doubt] = []
+    other_branches: dict[str, list[str]] = {}
     machine: dict[str, str] = {}
     quality: dict[str, Quality] = {}
     reference_seeds: list[int] = []

@@ -40,6 +40,8 @@ class Receipt(Typed):
     Attributes:
         number: Of the request, among all that this model has met.
         copies: Forgotten rows with an exact copy that stays under another id.
+        settles: Earlier requests that had met no exact retrain until this one.
+        other_branches: Runs of this model that forgot people whom this one has, with the names.
         changes: How the data differed from that of the model before.
     """
 
@@ -47,6 +49,8 @@ class Receipt(Typed):
     verdict: Verdict
     reasons: list[str]
     number: int
+    settles: list[int]
+    other_branches: dict[str, list[str]]
     request: Asked
     people: list[Person]
     started: str

@@ -43,7 +43,7 @@ def test_no_byte_of_a_forgotten_row_is_left(training, refused, capsys):
     rows = start(training, marked())
     forget(1, "c5")
     assert vestige("audit runs/1 --references 1 --html false --out far/away/report") == 0
-    assert vestige(request(1, "c6").replace("runs/1", "runs/tries/other")) == 0
+    assert vestige(request(1, "c5").replace("runs/1", "runs/tries/other")) == 0
     rows.assign(age=rows.age + 1).to_csv("tried.csv", index=False)
     refused(request(2, "nobody"), "--data.path tried.csv")
     forget(2, "c1")

@@ -8,7 +8,18 @@ from pathlib import Path
 import own_recipes
 import pytest
 import torch
-from deletions import BUILT_IN, OWN, customers, forget, save, start, statuses, without
+from deletions import (
+    BUILT_IN,
+    COLUMNS,
+    FILES,
+    OWN,
+    customers,
+    forget,
+    save,
+    start,
+    statuses,
+    without,
+)
 from helpers import contents, fit, manifest, report, same, trained, vestige, weights
 
 from vestige.datamodules import Digits
@@ -242,9 +253,40 @@ def test_a_lightning_project_is_exact_once_the_rows_are_gone_from_its_data():
     save(without(rows[:450], "c1"))
     seen.clear()
     found = forget(2, "c1")
-    assert (found["verdict"], statuses(found)) == ("exact", {"c1": "already removed"})
+    assert (found["verdict"], statuses(found)) == ("exact", {"c1": "removed"})
+    assert found["settles"] == [1]
     assert found["changes"]["moved"]["count"] > 0
     assert seen == first - {3, 4, 5}
     assert vestige("verify runs/2") == 0
     models = (torch.load(f"runs/{k}/model.ckpt")["state_dict"] for k in (1, 2))
     assert not same(*models)
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "file"),
+    [
+        ("at_import", "OLD = pandas.read_csv('train.csv')", "train.csv"),
+        (
+            "in_init",
+            "Mine.__init__ = lambda self: [joblib.load('old.joblib'), None][1]",
+            "old.joblib",
+        ),
+        (
+            "in_fit",
+            "Mine.fit = lambda *args: [joblib.load('old.joblib'), Seeded.fit(*args)][1]",
+            "old.joblib",
+        ),
+    ],
+)
+def test_data_or_a_model_that_a_recipe_opens_at_any_time_is_found(name, code, file, capsys):
+    start(OWN)
+    shutil.copy("runs/0/model.joblib", "old.joblib")
+    head = "import joblib, pandas\nfrom own_recipes import Seeded\nclass Mine(Seeded): pass\n"
+    Path(f"{name}.py").write_text(head + code)
+    adopt = f"adopt --recipe {name}.Mine --weights old.joblib {COLUMNS} {FILES} --out runs/10"
+    assert vestige(adopt) == 2
+    assert file in capsys.readouterr().err
+    assert vestige(adopt, "--attest 'It takes only the shape'") == 0
+    found = forget(11, "c1")
+    assert found["verdict"] == ("exact" if file == "train.csv" else "inconclusive")
+    assert file in " ".join(found["reasons"] + found["assumptions"])

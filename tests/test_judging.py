@@ -140,7 +140,7 @@ def test_a_warm_start_needs_a_history_or_a_statement(
     (tmp_path / "ids").write_text("".join(f"r{k}\n" for k in rows))
     request = "--model Retrain --references 0 --curves accuracy --forget.ids", tmp_path / "ids"
     assert vestige("unlearn --original", years / parent, *request, "--out", tmp_path / "u") == 0
-    warned = "Not confirmed" in capsys.readouterr().out
+    warned = "Inconclusive." in capsys.readouterr().out
     assert warned == bool(manifest(tmp_path / "u")["doubts"]) == (not trusted or bool(attest))
     assert vestige("audit", tmp_path / "u", attest, "--references 3 --out", tmp_path / "r") == 0
     page, (entry,) = summary(tmp_path / "r"), report(tmp_path / "r")["candidates"]

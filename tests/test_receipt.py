@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 from deletions import customers, forget, receipt, save, start, without
+from fakes import pictures, write
 from helpers import vestige
+
+from vestige.recipes.trained import Trained
 
 pytestmark = pytest.mark.usefixtures("here")
 HOSTILE = "<script>x</script>"
@@ -34,11 +37,11 @@ def test_tickets_and_dates_are_carried_along_and_nothing_else_is():
     start()
     found = ask(
         "Requests of week 9\n\n"
-        "Case No;Customer ID;Eingang;JIRA;E-Mail;Date of birth;Reason;salary;churned\n"
+        "Case No;Customer ID;ReceivedOn;JIRA;E-Mail;Date of birth;Case outcome;salary;churned\n"
         "17;c1;02.01.2027;PRIV-1;a@example.com;01.02.1980;ill;2020-01-01;yes\n"
         "18;c1;03.01.2027;;a@example.com;01.02.1980;ill;2020-01-01;yes\n"
     )
-    details = {"Case No": "17, 18", "Eingang": "02.01.2027, 03.01.2027", "JIRA": "PRIV-1"}
+    details = {"Case No": "17, 18", "ReceivedOn": "02.01.2027, 03.01.2027", "JIRA": "PRIV-1"}
     assert found["people"] == [{"name": "c1", "status": "removed", "rows": 3, "details": details}]
     assert "PRIV-1" in Path("runs/1/ledger.jsonl").read_text()
 
@@ -83,3 +86,21 @@ def test_fifty_people_fit_on_one_printed_page():
         assert "Retire the old models" in page.inner_text("body")
         for paper in ("A4", "Letter"):
             assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
+
+
+def test_the_class_in_an_images_path_is_hidden(here):
+    root = write(here / "scans", pictures("{c}/{c}.{i}.png"))
+    for old, new in (("a", "benign"), ("b", "malignant")):
+        for file in (root / old).rename(root / new).iterdir():
+            file.rename(file.with_name(new + file.name[1:]))
+    data = "--data ImageFolder --data.root scans --data.size 8 --data.test_fraction 0.4"
+    assert vestige("train", data, "--model.epochs 1 --out runs/0") == 0
+    data = Trained.open("runs/0").data
+    asked, other = data.records.ids[data.rows.train[[0, -1]]]
+    (root / other).unlink()
+    assert vestige(f"unlearn --original runs/0 --forget.ids [{asked}] --out runs/1") == 0
+    assert vestige("audit runs/1 --references 0 --out report") == 0
+    for name in ("runs/1/receipt.html", "runs/1/receipt.json", "report/report.html"):
+        text = Path(name).read_text("utf-8")
+        assert "*/*." in text
+        assert not re.search("benign|malignant", text), name

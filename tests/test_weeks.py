@@ -251,8 +251,37 @@ def test_the_rows_of_any_history_are_those_of_a_plain_account(weeks):
         now = Matching.of(snapshot, data.records, data.rows, ledger)
         found = answer(resolve(Request(groups=sorted(asking)), now), now, anew=True)
         assert {p.name for p in found.entry.people if p.status == "removed"} == asking & model
-        snapshot, ledger, asked = found.after.snapshot(), found.after.requests, asked | asking
+        snapshot, asked = found.after.snapshot(), asked | asking
+        ledger = [*ledger, found.entry.updated(verdict="exact")]
         out = asked | {f"p{k}" for k in missing}
         model = training - out
         for rows in (found.after.rows, Matching.of(snapshot, data.records, data.rows, ledger).rows):
             assert (names(data, rows.retain), names(data, rows.test)) == (model, held_out - out)
+
+
+def test_a_person_whose_rows_took_another_name_is_still_found(refused):
+    rows = start(OWN)
+    save(rows.replace({"customer_id": {"c7": "merged"}}))
+    forget(1, "c1")
+    assert forget(2, "c7")["people"][0] | {"details": 0} == {
+        "name": "c7",
+        "status": "removed",
+        "rows": 3,
+        "details": 0,
+    }
+    assert "merged" not in trained_on()
+    save(rows.assign(customer_id=rows.customer_id.shift(3, fill_value="c0")))
+    assert "must keep their name" in refused(request(3, "c9"))
+    Path("train.csv").unlink()
+    assert "--data.path" in refused(request(3, "c9"))
+
+
+def test_a_stale_original_is_named_first_and_stops_erase(refused, capsys):
+    start(OWN)
+    forget(1, "c1")
+    capsys.readouterr()
+    assert vestige(request(1, "c2").replace("runs/1", "runs/2")) == 0
+    assert "learned 'c1', whom" in capsys.readouterr().out.splitlines()[4]
+    assert "runs/1 forgot 'c1'" in refused("erase runs/2 --yes")
+    assert forget(3, "c1")["other_branches"] == {}
+    assert vestige("erase runs/3 --yes") == 0

@@ -319,6 +319,7 @@ def _write_page(
     outputs: dict[str, Outputs],
 ) -> None:
     from ..reporting.figures import Material, draw_all
+    from ..reporting.labels import label_hider
     from ..reporting.page import write_report
 
     runs = {c.name: c.run for c in case.candidates if c.run}
@@ -329,5 +330,18 @@ def _write_page(
         auditor.retrains,
         {name: read_metrics(run.path / "metrics.csv") for name, run in runs.items()},
         next((run.manifest.retrain_levels for run in runs.values()), {}),
+    )
+    hide = label_hider(case.data.records)
+    tables = {
+        name: [row | {"id": hide(row["id"])} if "id" in row else row for row in rows]
+        for name, rows in tables.items()
+    }
+
+    def shown(request: Audited) -> Audited:
+        return request.updated(not_in_training=hide(request.not_in_training))
+
+    earlier = [one.updated(request=shown(one.request)) for one in report.earlier]
+    report = report.updated(
+        twins=hide(report.twins), request=shown(report.request), earlier=earlier
     )
     write_report(folder, report, tables, draw_all(material) if len(case.data.rows.forget) else [])

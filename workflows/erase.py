@@ -4,7 +4,7 @@ import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..core.errors import InputError
+from ..core.errors import InputError, listing
 from ..evaluation.derived import Derived, derived_from
 from ..store import cache
 from ..store.ledger import Erasure, note_event
@@ -24,6 +24,12 @@ def erase(run: Path | str, *, yes: bool = False) -> Derived:
     if current.manifest.format == 1:
         current.weights()
     found = derived_from(current)
+    if found.undone:
+        other, names = next(iter(found.undone.items()))
+        raise InputError(
+            f"{other} forgot {listing(names)}, whom {current.path} has learned. Forget them with "
+            f"--original {current.path} first. If that run was only a trial, delete its folder."
+        )
     paths = [file.path for file in found.files] + [str(entry.path) for entry in found.entries]
     if not (yes and paths):
         return found

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from .tickets import Named, details_of
 OTHER_WAY = {"ids": "groups", "groups": "ids"}
 # Any export may have a column of this name, and mean something of its own by it.
 GENERIC = {"id", "ids", "group", "groups", "person", "key", "number", "no", "index", "#"}
+MOST_COMPARED = 50_000
 ONE_NUMBER = re.compile(r"\d{1,3}(,\d{3})+|\d+,0+")
 
 
@@ -99,6 +101,8 @@ def _check_unmatched(
         return
     like = near or list(dict.fromkeys(getattr(records, way)[:100].tolist()))[:2]
     remedy = " If they were never in it, add --forget.allow_unknown true."
+    if len(known) < MOST_COMPARED and (closest := get_close_matches(unmatched[0], known, 1, 0.8)):
+        remedy = f" The closest is {closest[0]!r}.{remedy}"
     if spaced:
         remedy = " Spaces do not separate names: put one on a line."
     elif crossed:

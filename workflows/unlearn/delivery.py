@@ -4,9 +4,10 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from ...core.watching import users_files
+from ...core.watching import data_files, users_files
 from ...datamodules import DataModule
 from ...datamodules.answer import Answer
+from ...evaluation.branches import other_branches
 from ...evaluation.copies import earlier_models, remaining_copies
 from ...evaluation.judging import EXACT
 from ...evaluation.own_models import check_delivered
@@ -19,10 +20,11 @@ from ...recipes import OwnTraining
 from ...recipes.machine import machine
 from ...recipes.trained import deliver
 from ...recipes.trainers import device_for
+from ...reporting.labels import label_hider
 from ...reporting.receipt import write_receipt
 from ...store.files import write_bytes, write_text
 from ...store.hashing import file_hashes
-from ...store.ledger import LEDGER, Entry
+from ...store.ledger import LEDGER, Changes, Entry, unsettled
 from ...store.receipt import PAGE, RECEIPT, SUMS, Receipt
 from ...store.run import FORMAT, SNAPSHOT, Run, now
 from .plan import Plan, Result
@@ -36,7 +38,9 @@ def finish(plan: Plan, result: Result, answer: Answer, data: DataModule, run: Ru
     if outcome.exact:
         judged, findings = _examine(plan, result, answer, data)
         fields |= judged
-    saved = deliver(run, parent.recipe, result.network, data, answer.after.snapshot())
+    rows = answer.after.snapshot()
+    fields["other_branches"] = other_branches(run, rows)
+    saved = deliver(run, parent.recipe, result.network, data, rows)
     if isinstance(parent.recipe, OwnTraining):
         check_delivered(parent.recipe, result.network, run.path, saved.weights, data)
     hashes = file_hashes(run.path, saved.files)
@@ -65,10 +69,11 @@ def _examine(
     plan: Plan, result: Result, answer: Answer, data: DataModule
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """A retrain's fields in the manifest, and those that only its receipt has."""
-    recipe, device, read = plan.parent.recipe, device_for(plan.options), users_files(result.opened)
+    recipe, device = plan.parent.recipe, device_for(plan.options)
+    opened = recipe.opened_before() | result.opened
     start = current_start(
         plan.parent,
-        read,
+        data_files(opened),
         plan.attest,
         lambda occasion: start_of(recipe, data, plan.before, device, occasion=occasion or None),
     )
@@ -76,7 +81,7 @@ def _examine(
     # Vestige's own loop gives a network no other rows, so there a finding is one about the data.
     finding = screening.finding if isinstance(recipe, OwnTraining) else None
     remain = answer.after.rows_remain
-    doubts = doubts_about(plan.parent, start, result.opened, finding, remain, plan.attest)
+    doubts = doubts_about(plan.parent, start, opened, finding, remain, plan.attest)
     fields = {
         "start": start,
         "doubts": doubts,
@@ -85,7 +90,9 @@ def _examine(
         "quality": compare_quality(plan.before, result.network, data, recipe.metric, device),
     }
     return fields, {
-        "assumptions": assumptions(recipe, start, sorted(read), plan.attest),
+        "assumptions": assumptions(
+            recipe, start, [] if doubts else sorted(users_files(opened)), plan.attest
+        ),
         "attacks": screening.run,
         "attacks_not_run": screening.skipped,
     }
@@ -95,19 +102,25 @@ def _receipt(
     run: Run, entry: Entry, answer: Answer, data: DataModule, about: dict[str, Any]
 ) -> Receipt:
     manifest, remain = run.manifest, answer.after.rows_remain
+    hide = label_hider(data.records)
+    lists = {"not_in_training", *["ids"] * isinstance(entry.asked.ids, list)}
     return Receipt(
         format=FORMAT,
         verdict="exact" if manifest.exact else "inconclusive",
         reasons=[doubt.reason for doubt in manifest.doubts] or [EXACT],
         number=len(manifest.requests),
-        request=entry.asked,
-        people=entry.people,
+        settles=unsettled(answer.after.requests[:-1]) if manifest.exact else [],
+        other_branches={run: hide(names) for run, names in manifest.other_branches.items()},
+        request=entry.asked.updated(
+            **hide(entry.asked.model_dump(include=lists, exclude_unset=True))
+        ),
+        people=[person.updated(name=hide(person.name)) for person in entry.people],
         started=manifest.started,
         finished=now(),
         method=manifest.method["class_path"].rpartition(".")[2],
         training_rows=len(data.rows.retain),
-        changes=entry.changes,
-        copies=manifest.twins,
+        changes=Changes(**hide(entry.changes.plain())).updated(files=entry.changes.files),
+        copies=hide(manifest.twins),
         quality=manifest.quality,
         run=str(run.path),
         sha256=about["files"][about["model"]],
