@@ -86,7 +86,7 @@ def year(root):
 
 def week(root):
     """A request of 50 people beside the user's own script, on the same rows with the same seed."""
-    for name, file in (("trees", "model.joblib"), ("churn", "model.pt")):
+    for name, file, weeks in (("trees", "model.joblib", 8), ("churn", "model.pt", 2)):
         module, (train, held_out) = importlib.import_module(name), adult_rows(root)
         train.to_csv("train.csv", index=False)
         held_out.to_csv("held_out.csv", index=False)
@@ -94,7 +94,7 @@ def week(root):
         recipe = f"--recipe {name}_recipe.{name.title()} --weights {file}"
         vestige(f"adopt {recipe} {COLUMNS} {FILES} --out {name}0")
         own, ours = [], []
-        for number in range(1, 4):
+        for number in range(1, weeks + 1):
             leavers = train.customer_id.drop_duplicates().sample(50, random_state=number)
             Path("leave.txt").write_text("\n".join(leavers))
             (train := train[~train.customer_id.isin(leavers)]).to_csv("train.csv", index=False)

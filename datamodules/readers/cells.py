@@ -152,8 +152,10 @@ class Column:
 
 
 def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    # As in Python, the digits of any script count.
-    whole = "^(?:" + pattern.replace(r"\d", r"\p{Nd}") + ")$"
+    # As in Python, the digits of any script count. Such a pattern is slow to compile.
+    if not pc.all(pc.string_is_ascii(texts)).as_py():
+        pattern = pattern.replace(r"\d", r"\p{Nd}")
+    whole = f"^(?:{pattern})$"
     return pc.match_substring_regex(texts, whole).to_numpy(zero_copy_only=False)
 
 

@@ -85,8 +85,9 @@ class RawFile:
                 return self.stored[column.name].reset_index(drop=True)
             return pd.Series(self.stored.index.get_level_values(column.name))
         if name in self.marks:
-            pairs = zip(column.digits(self.marks[name]), column.bare, strict=True)
-            digits = [text or (bare if bare in INFINITE else np.nan) for text, bare in pairs]
+            digits = np.array(column.digits(self.marks[name]), object)
+            for at in np.flatnonzero(~column.valid[self.marks[name]]):
+                digits[at] = column.bare[at] if column.bare[at] in INFINITE else np.nan
             # Text remains where pandas reads no number, or a whole one past 64 bits.
             with suppress(ValueError):
                 if (numbers := pd.to_numeric(pd.Series(digits, dtype=object))).dtype != object:
