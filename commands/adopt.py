@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-from ..reporting.terminal import print_adopted
+from ..reporting.runs import print_adopted
 from ..workflows import adopt
 from .cli import Command
 from .train import add_recipe_arguments, recipe_options

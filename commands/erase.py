@@ -12,7 +12,7 @@ def run(args: list[str]) -> int:
     parser.add_argument("--yes", action="store_true", help="Delete what is listed.")
     options = parser.parse_args(args)
 
-    from ..reporting.terminal import print_erased
+    from ..reporting.runs import print_erased
     from ..store.run import Run
     from ..workflows import erase
 

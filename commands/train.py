@@ -12,7 +12,7 @@ from ..datamodules import DataModule, Request
 from ..lightning_modules import Classifier
 from ..networks.building import FROM_DATA
 from ..recipes import Recipe
-from ..reporting.terminal import print_trained
+from ..reporting.runs import print_trained
 from ..workflows import train
 from .cli import SUPPLIED, Command
 

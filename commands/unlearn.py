@@ -13,7 +13,7 @@ from ..core.settings import class_path, import_class, plain
 from ..datamodules import Request
 from ..lightning_modules import Retrain, Unlearner
 from ..recipes.trained import Trained
-from ..reporting.terminal import print_unlearned
+from ..reporting.runs import print_unlearned
 from ..store.run import Run
 from ..workflows import unlearn
 from .cli import SUPPLIED, Command

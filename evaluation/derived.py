@@ -142,14 +142,14 @@ def _add_report(found: Derived, folder: Path, earlier: set[str], current: str) -
         names["report.html"] = "a report that shows records' labels"
     # The retrain beside the current run's own report never saw any of them.
     if current not in candidates or report["format"] == 1:
-        names |= dict.fromkeys(offered, "an older model")
+        names |= {name: "an older model" for name in offered if name.startswith("retrained")}
         names[PREPROCESSING] = OF_A_MODEL[PREPROCESSING]
     found.add(folder, names)
 
 
 def _same_table(entry: cache.Entry, rows: Snapshot) -> bool:
     """An export that was read once, perhaps by a command that failed, and that no run names."""
-    if not (file := entry.path / "ids.npy").exists() or not entry.data:
+    if not (file := entry.path / "ids.npy").exists() or not (entry.path / "about.json").exists():
         return False
     ids = np.load(file, mmap_mode="r")
     some = ids[:: len(ids) // COMPARED_IDS + 1].tolist()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..core.errors import listing
 from ..core.imports import run_around
-from ..core.watching import Opened, among, data_files, users_files
+from ..core.watching import Opened, among, users_files
 from ..recipes import Training
 from ..recipes.trained import Trained
 from ..store.manifest import Doubt, Start
@@ -23,15 +23,25 @@ def current_start(
         firm = known.doubt and known.doubt.answer is None
         if recipe.shows_start and firm:
             return known
-        same = (
-            known.files == read if known.doubt else all(known.files.get(f) == read[f] for f in read)
-        )
-        if not recipe.shows_start and same and (firm or not (known.doubt and attest)):
+        seen = all(known.files.get(name) == stamp for name, stamp in read.items())
+        if not recipe.shows_start and (known.files == read if firm else seen and not known.doubt):
             return known
     start = examine(read)
-    if attest and not recipe.shows_start and not start.doubt and read.keys() - start.files.keys():
+    if recipe.shows_start or start.doubt:
+        return start
+    if attest:
         # The statement holds for these files until they change.
-        return start.updated(files=start.files | read, basis=start.basis or f"{STATED} “{attest}”")
+        basis = start.basis or (f"{STATED} “{attest}”" if read else None)
+        return start.updated(files=start.files | read, basis=basis)
+    # An older statement covers only the files that were known then, and that the check saw too.
+    covered = start.files.keys() & (known or start).files.keys()
+    if unseen := sorted(read.keys() - covered):
+        reason = (
+            f"The training read {listing(unseen, 3)}, which no statement covers. If that holds "
+            "nothing of the forgotten rows, say so with --attest 'TEXT'."
+        )
+        files = {name: start.files[name] for name in covered}
+        return start.updated(doubt=Doubt(reason=reason, answer="attest"), basis=None, files=files)
     return start
 
 
@@ -57,16 +67,7 @@ def doubts_about(
             f"The training read from {listing(old, 3)}, which holds an earlier model. Have it "
             "start from weights that never saw this data."
         )
-        found.append(Doubt(reason=reason))
-    unseen = [
-        name for name in data_files(read) if name not in start.files and not recipe.shows_start
-    ]
-    if unseen and not (attest or old):
-        reason = (
-            f"The recipe's fit read {listing(unseen, 3)}, which it does not when it is checked on "
-            "a few rows. If that holds nothing of the forgotten rows, say so with --attest 'TEXT'."
-        )
-        found.append(Doubt(reason=reason, answer="attest"))
+        found.insert(0, Doubt(reason=reason))
     if finding and not attest:
         reason = (
             f"{finding}, so the recipe seems to get them from elsewhere. If it cannot, and the "

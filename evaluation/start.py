@@ -10,33 +10,25 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
 from torch import nn
 
-from ..auditing import Undefined, attacks
-from ..auditing.statistics import lead, skill
 from ..core.errors import InputError, listing
 from ..core.watching import among, data_files, opened_files
 from ..datamodules import DataModule
 from ..datamodules.sampling import per_class, sample
 from ..lightning_modules.outcome import given_weights
-from ..networks import Taps
-from ..networks.running import copy_of, moved
-from ..networks.taps import INPUT, weighted_layers
 from ..recipes import BuiltInTraining, Training
 from ..recipes.trained import Trained
 from ..store.hashing import derive_seed
 from ..store.manifest import Doubt, Start
 from ..store.run import Run
 from ..store.weights import file_and_key
-from .observe import logits_of, read
+from .observe import logits_of
 from .references import Reference, train_all
+from .start_trial import ROWS, Trial, forgotten_rows
 
-ROWS = 500
-EXAMPLES_PER_CLASS = 20
 # A random network can happen to suit an easy task, but hardly this many in a row.
 SEEDS = 12
-LEAST_SKILL = 0.05
 BLATANT_AUC = 0.6
 SHUFFLED_ROWS = 300
 REMEDY = (
@@ -189,7 +181,7 @@ def examine_start(
     subject: str = "The starting weights",
 ) -> Start:
     """`fresh` makes the starting network for a seed, and `trained` shows what knowing means."""
-    trial = _Trial(data, trained, device)
+    trial = Trial(data, trained, device)
     start = fresh(0)
     given = given_weights(start, fresh(1))
     names_labels = trial.predicts(start) and all(trial.predicts(fresh(k)) for k in range(1, SEEDS))
@@ -228,89 +220,6 @@ def examine_start(
     )
 
 
-class _Trial:
-    """A few rows of each kind. Scores cover `rows`, and the other attributes are positions."""
-
-    def __init__(self, data: DataModule, trained: nn.Module, device: torch.device) -> None:
-        self.data, self.device = data, device
-        records, retain = data.records, data.rows.retain
-        half = sample(records, retain, len(retain) // 2 + 1, "start")
-        examples = per_class(records, half, EXAMPLES_PER_CLASS, "start")
-        sets = np.setdiff1d(retain, examples), _forgotten(data), data.rows.unseen
-        parts = [examples, *(sample(records, rows, ROWS, "start") for rows in sets)]
-        self.rows = np.concatenate(parts)
-        self.labels = records.y[self.rows]
-        self.examples, self.retained, self.forgotten, self.unseen = np.split(
-            np.arange(len(self.rows)), np.cumsum([len(part) for part in parts[:-1]])
-        )
-        self.training = np.concatenate([self.retained, self.forgotten])
-        self.trained = self.logits(trained)
-
-    def logits(self, network: nn.Module) -> np.ndarray:
-        with moved([network], self.device):
-            return logits_of(network, self.data, self.rows)
-
-    def skill(self, scores: np.ndarray, at: np.ndarray) -> float:
-        return skill(np.nan_to_num(scores[at]), self.labels[at]) or 0.0
-
-    def predicts(self, network: nn.Module) -> bool:
-        logits, least = self.logits(network), self.skill(self.trained, self.retained) / 3
-        sets = [self.training, *([self.forgotten] if len(self.forgotten) >= 100 else [])]
-        return any(self.skill(logits, at) > max(least, LEAST_SKILL) for at in sets)
-
-    def features(self, network: nn.Module, given: set[str]) -> np.ndarray:
-        """What the given layers compute, standardised."""
-        layers = list(weighted_layers(network, self.data.example_for(network)))
-        last = max((k for k, name in enumerate(layers) if f"{name}.weight" in given), default=-1)
-        taps = Taps({"h": [layers[min(last + 1, len(layers) - 1)] + INPUT]})
-        with moved([network], self.device):
-            x = np.nan_to_num(read(network, self.data, self.rows, taps)["h"].astype(float))
-        return (x - x.mean(0)) / np.maximum(x.std(0), 1e-9)
-
-    def nearest_means(self, x: np.ndarray) -> np.ndarray:
-        """Scores of a classifier on the features, from a few examples."""
-        members = np.eye(self.data.num_classes)[self.labels[self.examples]]
-        means = members.T @ x[self.examples] / np.maximum(members.sum(0), 1)[:, None]
-        return (x @ means.T - np.square(means).sum(1) / 2) / np.sqrt(x.shape[1])
-
-    def advantage(self, scores: np.ndarray, members: np.ndarray) -> float:
-        """The AUC of members against held-out rows if it is significant, and else 0.5."""
-        margins = attacks.logit_margin(np.nan_to_num(scores), self.labels)
-        try:
-            found = lead(
-                margins, members, self.unseen, self.labels, self.data.records.keys[self.rows]
-            )
-        except Undefined:
-            return 0.5
-        return found.value if found.significant else 0.5
-
-    def new_head(self, x: np.ndarray) -> np.ndarray:
-        """Scores of a head that is trained on the retained rows' features."""
-        known = np.concatenate([self.examples, self.retained])
-        targets = np.eye(self.data.num_classes)[self.labels[known]]
-        return RidgeCV(np.logspace(-2, 4, 7)).fit(x[known], targets).predict(x)
-
-    def separates_classes(self, network: nn.Module, given: set[str]) -> bool:
-        """Nearly as well as the trained model, and clearly better than scrambled weights."""
-        scrambled, draws = copy_of(network), torch.Generator().manual_seed(0)
-        for weight in scrambled.parameters():
-            order = torch.randperm(weight.numel(), generator=draws)
-            weight.data.copy_(weight.data.flatten()[order].view(weight.shape))
-        features = [self.features(one, given) for one in (network, scrambled)]
-
-        def separate(classify: Callable[[np.ndarray], np.ndarray], at: np.ndarray) -> bool:
-            own, blind = (self.skill(classify(x), at) for x in features)
-            ahead = own - blind > max(0.01, min(LEAST_SKILL, (0.5 - blind) / 2))
-            return ahead and own > 0.9 * self.skill(self.trained, self.unseen)
-
-        others = np.concatenate([self.forgotten, self.unseen])
-        return separate(self.nearest_means, self.training) or separate(self.new_head, others)
-
-
-def _forgotten(data: DataModule) -> np.ndarray:
-    return np.unique(np.concatenate([rows.forget for rows in data.rows.history()]))
-
-
 def _run_behind(recipe: Training) -> Trained | None:
     """The run that wrote the starting weights, if they are still in it and its data is at hand."""
     if not isinstance(recipe, BuiltInTraining) or recipe.pretrained is None:
@@ -329,7 +238,7 @@ def _trained_on_forgotten(earlier: Trained, data: DataModule) -> bool | None:
     whole = not (changes.gone.count or changes.changed.count) and not any(
         rows.erased for one in (earlier.data, data) for rows in one.rows.history()
     )
-    old, new, rows = earlier.data.records, data.records, _forgotten(data)
+    old, new, rows = earlier.data.records, data.records, forgotten_rows(data)
     kept = earlier.data.rows.retain
     # An approximate method may have left anything that its original learned.
     seen = (

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import own_recipes
 import pytest
 import torch
@@ -290,3 +291,16 @@ def test_data_or_a_model_that_a_recipe_opens_at_any_time_is_found(name, code, fi
     found = forget(11, "c1")
     assert found["verdict"] == ("exact" if file == "train.csv" else "inconclusive")
     assert file in " ".join(found["reasons"] + found["assumptions"])
+
+
+def test_an_old_statement_does_not_cover_a_new_file():
+    Path("later.py").write_text(
+        "import os, numpy\nfrom own_recipes import Seeded\nclass Mine(Seeded):\n"
+        "    def fit(self, rows, seed):\n"
+        "        os.path.exists('scales.npy') and numpy.load('scales.npy')\n"
+        "        return super().fit(rows, seed)\n"
+    )
+    start("--recipe later.Mine --attest 'Public weights'")
+    np.save("scales.npy", np.ones(2))
+    for number in (1, 2):
+        assert "scales.npy" in forget(number, f"c{number}")["reasons"][0]

@@ -7,6 +7,7 @@ from typing import Any
 from ...core.watching import data_files, users_files
 from ...datamodules import DataModule
 from ...datamodules.answer import Answer
+from ...datamodules.records import is_among
 from ...evaluation.branches import other_branches
 from ...evaluation.copies import earlier_models, remaining_copies
 from ...evaluation.judging import EXACT
@@ -135,6 +136,7 @@ def _receipt(
 def _twins(plan: Plan, answer: Answer) -> dict[str, list[str]]:
     """A copy is named for as long as it stays, though the row that it copies may be long gone."""
     earlier, after = plan.parent.run.manifest.twins, answer.after
-    staying = set(after.then.ids[after.live].tolist()) if earlier else set()
+    named = is_among(after.then.ids, (copy for copies in earlier.values() for copy in copies))
+    staying = set(after.then.ids[after.live & named].tolist())
     kept = {row: [copy for copy in copies if copy in staying] for row, copies in earlier.items()}
     return {row: copies for row, copies in kept.items() if copies} | answer.twins
