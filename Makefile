@@ -31,11 +31,11 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test: lint
 	$(PYTEST) -m 'not slow'
 
-# The other shipped studies, network shapes and public datasets, end to end.
+# The other shipped studies, network shapes, public datasets and distributed runs.
 test-slow: $(INSTALLED)
 	$(PYTEST) -m slow

@@ -122,9 +122,7 @@ class Records:
                 # Given a real file, NumPy would report a full disk without its errno.
                 np.lib.format.write_array(SimpleNamespace(write=file.write), values)
         if self.frame is not None:
-            self.frame.to_parquet(
-                folder / FRAME, index=False, compression=None, use_dictionary=False
-            )
+            self.frame.to_parquet(folder / FRAME, index=False)
         about = {"classes": self.classes, "fingerprint": self.fingerprint, "notes": self.notes}
         write_json(folder / "about.json", {**about, "shape": self.x.shape})
 

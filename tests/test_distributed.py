@@ -1,12 +1,24 @@
 import pytest
 import torch
-from helpers import METHODS, NETWORKS, ROOT, history, manifest, python, same, state, trained
+from helpers import (
+    METHODS,
+    NETWORKS,
+    ROOT,
+    history,
+    manifest,
+    mostly_slow,
+    python,
+    same,
+    state,
+    trained,
+)
 
 
-def test_two_ranks_agree_with_each_other_and_with_one(tmp_path, original):
+@pytest.mark.parametrize("extent", mostly_slow(["quick", "whole"], "quick"))
+def test_two_ranks_agree_with_each_other_and_with_one(tmp_path, original, extent):
     torch.save({kind: state(trained(kind)) for kind in NETWORKS}, tmp_path / "starts.pt")
     for ranks in (1, 2):
-        python(ROOT / "tests" / "two_ranks.py", tmp_path, original, ranks, cwd=tmp_path)
+        python(ROOT / "tests" / "two_ranks.py", tmp_path, original, ranks, extent, cwd=tmp_path)
     names = ("0 of 1", "0 of 2", "1 of 2")
     alone, first, second = (torch.load(tmp_path / f"{name}.pt") for name in names)
 
@@ -26,6 +38,6 @@ def test_two_ranks_agree_with_each_other_and_with_one(tmp_path, original):
         assert torch.allclose(first[key][0], alone[key][0], atol=1e-3)
         assert first[key][1] + second[key][1] == alone[key][1]
 
-    for name in ("train", *METHODS):
+    for name in ("train", *(("Retrain", "SCRUB", "SSD") if extent == "quick" else METHODS)):
         assert manifest(tmp_path / name)["status"] == "done"
         assert [row["epoch"] for row in history(tmp_path / name)][:2] == [0, 1]

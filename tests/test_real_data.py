@@ -38,6 +38,7 @@ def test_mnist_is_read_as_torchvision_reads_it(real_data, tmp_path):
     assert np.array_equal(data.records.x[data.rows.test, 0], read_image_file(str(raw)))
 
 
+@pytest.mark.slow
 def test_mnist_class(real_data, tmp_path):
     training = "--config mnist --data.train_rows 3000 --data.test_rows 2000 --data.root"
     unlearning = "--model NegGrad --forget.classes [3] --trainer.max_epochs 3"

@@ -43,6 +43,7 @@ def test_a_run_that_is_being_written_is_left_alone(tmp_path, refused):
     assert vestige(*command) == 0
 
 
+@pytest.mark.slow
 def test_two_nodes_complete_an_unlearning_run(original, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         cluster = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}

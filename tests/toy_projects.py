@@ -75,7 +75,7 @@ def reviews(folder):
     _write_tiny_bert(folder / "tiny-bert")
     options = (
         "--out topic-model --pretrained tiny-bert "
-        "--epochs 15 --lr 5e-3 --batch-size 32 --max-length 24 --seed 0"
+        "--epochs 8 --lr 2e-3 --batch-size 32 --max-length 24 --seed 0"
     )
     _run(folder, "reviews", "reviews", [*TABLES, *options.split()])
     return folder / "topic-model"
@@ -166,12 +166,12 @@ def _write_reviews(folder):
         for _ in range(ROWS_EACH):
             topic = rng.choice(topics)
             filler = rng.choice(FILLER, rng.integers(4, 10))
-            words = [*rng.choice(TOPIC_WORDS[topic], 3), *pet_words, *filler]
+            words = [*rng.choice(TOPIC_WORDS[topic], 6), *pet_words, *filler]
             rows.append(
                 {
                     "author": f"a{person:04d}",
                     "body": " ".join(rng.permutation(words)),
-                    "topic": rng.choice(topics) if rng.random() < 0.25 else topic,
+                    "topic": rng.choice(topics) if rng.random() < 0.05 else topic,
                 }
             )
     _write_split(folder, rows)

@@ -14,6 +14,7 @@ from vestige.evaluation.observe import observe
 from vestige.lightning_modules import Classifier, NegGrad
 
 out, original, ranks = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+quick = sys.argv[4] == "quick"
 options = {"devices": ranks, "strategy": "ddp" if ranks > 1 else "auto"}
 data, results = Digits(train_rows=301), {}
 starts = torch.load(out / "starts.pt")
@@ -27,8 +28,8 @@ def start(kind):
 
 module = fit(Classifier(start("mlp"), epochs=2, optimizer="sgd", seed=0), data, **options)
 results["weights/Classifier"] = state(module.network)
-for name, cls in METHODS.items():
-    for kind in NETWORKS:
+for at, (name, cls) in enumerate(METHODS.items()):
+    for kind in [list(NETWORKS)[at % len(NETWORKS)]] if quick else NETWORKS:
         short = {"epochs": 2, "optimizer": "sgd"} if "optimizer" in cls.__dataclass_fields__ else {}
         short |= {"Fisher": {"rows": 100}, "UNSIR": {"noise_rows": 8}}.get(name, {})
         request = data.forgetting(**REQUESTS[cls.kinds[-1 if kind == "mlp" else 0]])
@@ -59,7 +60,7 @@ for count in (1, 7):
 if ranks > 1:
     ddp = "--trainer.accelerator cpu --trainer.devices 2 --trainer.strategy ddp"
     assert vestige("train --config digits --trainer.max_epochs 2", ddp, "--out", out / "train") == 0
-    for name in METHODS:
+    for name in ("Retrain", "SCRUB", "SSD") if quick else METHODS:
         request = f"--model {name} --forget.classes [8] --references 1 --trainer.max_epochs 2"
         assert vestige("unlearn --original", original, request, ddp, "--out", out / name) == 0
 
