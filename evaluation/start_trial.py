@@ -1,7 +1,5 @@
 """What a network that has yet to be trained makes of a few rows."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from sklearn.linear_model import RidgeCV
@@ -19,6 +17,7 @@ from .observe import logits_of, read
 ROWS = 500
 EXAMPLES_PER_CLASS = 20
 LEAST_SKILL = 0.05
+SCRAMBLES = 4
 
 
 class Trial:
@@ -85,19 +84,29 @@ class Trial:
 
     def separates_classes(self, network: nn.Module, given: set[str]) -> bool:
         """Nearly as well as the trained model, and clearly better than scrambled weights."""
-        scrambled, draws = copy_of(network), torch.Generator().manual_seed(0)
-        for weight in scrambled.parameters():
-            order = torch.randperm(weight.numel(), generator=draws)
-            weight.data.copy_(weight.data.flatten()[order].view(weight.shape))
-        features = [self.features(one, given) for one in (network, scrambled)]
-
-        def separate(classify: Callable[[np.ndarray], np.ndarray], at: np.ndarray) -> bool:
-            own, blind = (self.skill(classify(x), at) for x in features)
-            ahead = own - blind > max(0.01, min(LEAST_SKILL, (0.5 - blind) / 2))
-            return ahead and own > 0.9 * self.skill(self.trained, self.unseen)
-
         others = np.concatenate([self.forgotten, self.unseen])
-        return separate(self.nearest_means, self.training) or separate(self.new_head, others)
+
+        def skills(one: nn.Module) -> np.ndarray:
+            x = self.features(one, given)
+            by_means = self.skill(self.nearest_means(x), self.training)
+            return np.array([by_means, self.skill(self.new_head(x), others)])
+
+        own = skills(network)
+        ahead = own > 0.9 * self.skill(self.trained, self.unseen)
+        # On an easy task, one random network can be far ahead of another.
+        for seed in range(SCRAMBLES):
+            if ahead.any():
+                blind = skills(_scrambled(network, seed))
+                ahead &= own - blind > np.clip((0.5 - blind) / 2, 0.01, LEAST_SKILL)
+        return bool(ahead.any())
+
+
+def _scrambled(network: nn.Module, seed: int) -> nn.Module:
+    scrambled, draws = copy_of(network), torch.Generator().manual_seed(seed)
+    for weight in scrambled.parameters():
+        order = torch.randperm(weight.numel(), generator=draws)
+        weight.data.copy_(weight.data.flatten()[order].view(weight.shape))
+    return scrambled
 
 
 def forgotten_rows(data: DataModule) -> np.ndarray:

@@ -129,8 +129,8 @@ def test_photos(project, tmp_path, refused):
 
 def test_reviews(project, tmp_path, refused):
     transformers = pytest.importorskip("transformers")
-    recipe = "--recipe TextClassifier --recipe.pretrained tiny-bert --recipe.epochs 8"
-    recipe += " --recipe.lr 2e-3 --recipe.batch_size 32 --recipe.max_length 24"
+    recipe = "--recipe TextClassifier --recipe.pretrained tiny-bert --recipe.epochs 10"
+    recipe += " --recipe.lr 3e-3 --recipe.batch_size 16 --recipe.max_length 24"
     columns = f"{TABLE} --data.label topic --data.group author --data.text body"
     adopt = "adopt", recipe, columns, "--weights", project("reviews"), "--out original"
     assert "the adopted model itself" in refused(*adopt, "--recipe.pretrained topic-model")

@@ -75,7 +75,7 @@ def reviews(folder):
     _write_tiny_bert(folder / "tiny-bert")
     options = (
         "--out topic-model --pretrained tiny-bert "
-        "--epochs 8 --lr 2e-3 --batch-size 32 --max-length 24 --seed 0"
+        "--epochs 10 --lr 3e-3 --batch-size 16 --max-length 24 --seed 0"
     )
     _run(folder, "reviews", "reviews", [*TABLES, *options.split()])
     return folder / "topic-model"
