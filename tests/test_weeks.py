@@ -285,3 +285,15 @@ def test_a_stale_original_is_named_first_and_stops_erase(refused, capsys):
     assert "runs/1 forgot 'c1'" in refused("erase runs/2 --yes")
     assert forget(3, "c1")["other_branches"] == {}
     assert vestige("erase runs/3 --yes") == 0
+
+
+def test_a_typed_list_stays_text_and_a_runs_config_repeats_it():
+    rows = customers()
+    rows = start(rows=rows.assign(customer_id=rows.customer_id.str[1:].str.zfill(3)))
+    assert statuses(forget(1, "010", "007")) == {"007": "removed", "010": "removed"}
+    assert vestige("unlearn --config runs/1/config.yaml --out runs/again") == 0
+    assert same(weights(Path("runs/1")), weights(Path("runs/again")))
+
+    # Later requests have taken rows that it was trained on.
+    save(without(rows, "020", "021"))
+    assert vestige("audit runs/1 --references 0 --html false --require exact --out report") == 0
