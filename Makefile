@@ -36,6 +36,6 @@ PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --
 test: lint
 	$(PYTEST) -m 'not slow'
 
-# The other shipped studies, network shapes, public datasets and distributed runs.
+# What takes too long for every change: more studies, shapes and datasets, and more processes.
 test-slow: $(INSTALLED)
 	$(PYTEST) -m slow

@@ -110,6 +110,7 @@ def test_there_is_one_row_per_forgotten_record_and_ids_stay_text(runs):
     assert sum(int(row["records"]) for row in table(runs / "records" / "people.csv")) == len(rows)
 
 
+@pytest.mark.slow
 def test_u_lira_announces_its_cost_and_finds_the_leak(runs, capsys):
     options = "--ulira 4 --html false --out"
     assert vestige("audit", runs / "tuned", options, runs / "ulira") == 0
@@ -119,6 +120,7 @@ def test_u_lira_announces_its_cost_and_finds_the_leak(runs, capsys):
     assert entry["tests"][-1]["differs"]
 
 
+@pytest.mark.slow
 def test_the_riskiest_rows_are_the_planted_ones_and_a_retrain_protects_them(runs):
     options = "--model Retrain --forget.riskiest 0.02 --references 1"
     assert vestige("unlearn --original", runs / "original", options, "--out", runs / "risky") == 0

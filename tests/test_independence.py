@@ -9,7 +9,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import METHODS, REQUESTS, ROOT, fit, report, same, state, trained, vestige, weights
+from helpers import (
+    METHODS,
+    REQUESTS,
+    ROOT,
+    fit,
+    mostly_slow,
+    report,
+    same,
+    state,
+    trained,
+    vestige,
+    weights,
+)
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from lightning.pytorch.callbacks import EarlyStopping
@@ -85,7 +97,7 @@ def retrained(folder, kind, rng, requests):
     return [file.read_bytes() for file in files if file.exists()]
 
 
-@pytest.mark.parametrize("kind", [table, text, images, arrays])
+@pytest.mark.parametrize("kind", mostly_slow([table, text, images, arrays], table, images))
 def test_retrain_is_the_same_whatever_the_forgotten_rows_held(kind, tmp_path_factory):
     expected = retrained(tmp_path_factory.mktemp("a"), kind, None, 1)
     assert len(expected) == 1 + (kind in (table, text))

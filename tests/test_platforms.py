@@ -112,6 +112,7 @@ def test_lightning_does_not_requeue(slurm, tmp_path, tasks):
     assert Handlers.requeue == signal.getsignal(signal.SIGUSR1)
 
 
+@pytest.mark.slow
 def test_two_tasks_train_a_network_with_unused_parameters(tmp_path, monkeypatch):
     (tmp_path / "spare_parts.py").write_text(SPARE_PARTS)
     (tmp_path / "hpc_ckpt_1.ckpt").write_text("another job's")
@@ -152,6 +153,7 @@ def test_ranks_that_exist_only_during_fit_are_refused(strategy):
         trainers.device_for(TWO | {"strategy": strategy})
 
 
+@pytest.mark.slow
 def test_help_survives_a_cp1252_pipe():
     narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
     shown = python(ROOT / "unlearn.py", "--model.help SSD", env=narrow, encoding="cp1252").stdout

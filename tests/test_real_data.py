@@ -67,7 +67,7 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", mostly_slow(SAMPLES, "covid19", "modelnet10", "yahoo_answers"))
+@pytest.mark.parametrize("name", mostly_slow(SAMPLES, "modelnet10", "yahoo_answers"))
 def test_each_sample_trains_unlearns_and_audits(real_data, tmp_path, name):
     file, rows, classes = SAMPLES[name]
     few = f"--config {name} --data.train_rows 300 --data.test_rows 300 --data.root"

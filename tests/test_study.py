@@ -108,9 +108,7 @@ def test_every_cell_of_every_shipped_study_is_planned(name):
         assert source.config["model"]["epochs"] <= 30
 
 
-@pytest.mark.parametrize(
-    "name", mostly_slow(PAPERS, "studies/mirage/classes", "studies/mia-defence/curves")
-)
+@pytest.mark.parametrize("name", mostly_slow(PAPERS, "studies/mirage/classes"))
 def test_every_shipped_study_runs_at_toy_scale(name, tmp_path):
     """Its first original and its first request."""
     config = yaml.safe_load(configs.find(name).read_text())

@@ -17,6 +17,7 @@ from vestige.lightning_modules import Classifier
 from vestige.store import cache
 
 
+@pytest.mark.slow
 def test_kills_and_a_full_disk_change_nothing(tmp_path):
     result = python(ROOT / "tests" / "survivor.py", tmp_path, 3)
     assert result.stderr.count("The disk is full") == 3
@@ -68,6 +69,7 @@ def test_two_nodes_complete_an_unlearning_run(original, tmp_path):
     assert same(weights(tmp_path / "two"), weights(tmp_path / "one"), 1e-4)
 
 
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
     images = write(tmp_path / "images", pictures("{c}/{i}.png"))
     Image.new("1", (40000, 40000)).save(images / "a" / "huge.png")
