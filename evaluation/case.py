@@ -68,6 +68,11 @@ class Case:
     def requests(self) -> list[Entry]:
         return self.ledger.requests
 
+    def twins(self) -> dict[str, list[str]]:
+        """A run's own record also has the copies of rows that have been erased."""
+        run = self.candidates[0].run
+        return (run.manifest.twins if run else {}) | self.data.duplicates()
+
     def network_before(self, request: int) -> nn.Module | None:
         run = self.parents[request]
         return network_of(run, self.recipe, self.data) if run else None

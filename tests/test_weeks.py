@@ -124,6 +124,8 @@ def test_a_copy_under_another_id_is_named_for_as_long_as_it_stays():
     rows = without(all_rows := start(), "c5")
     save(pd.concat([rows, all_rows[15:16].assign(row_id="again", customer_id="other")]))
     assert forget(1, "c5")["copies"] == {"r15": ["again"]}
+    assert vestige("audit runs/1 --html false --out report") == 0
+    assert report(Path("report"))["twins"] == {"r15": ["again"]}
     assert forget(2, "c6")["copies"] == {"r15": ["again"]}
     assert "again" in Path("runs/2/receipt.html").read_text("utf-8")
     assert forget(3, "other")["copies"] == {}

@@ -58,7 +58,7 @@ def report_of(
             for k, (r, m) in enumerate(zip(retrains, auditor.retrain_metrics, strict=True), 1)
         ],
         earlier=rechecks,
-        twins=case.data.duplicates(),
+        twins=case.twins(),
         remaining_copies=_copies(case, folder),
         provenance=Provenance(
             started=folder.manifest.started,
