@@ -10,7 +10,7 @@ from torch import nn
 from ..auditing import EvalSet, Outputs
 from ..datamodules import DataModule
 from ..networks import Taps, evaluating
-from ..networks.running import device_of, forward, has_layers
+from ..networks.running import device_of, forward, has_layers, moved
 from ..recipes.model import RecipeModel
 from ..store import cache
 from ..store.hashing import digest
@@ -42,6 +42,14 @@ def read(
 
 def logits_of(network: nn.Module, data: DataModule, rows: np.ndarray) -> np.ndarray:
     return read(network, data, rows).get(LOGITS, np.empty((0, data.num_classes), np.float32))
+
+
+def logits_on(
+    device: torch.device, network: nn.Module, data: DataModule, rows: np.ndarray
+) -> np.ndarray:
+    """`logits_of`, with the network on this device meanwhile."""
+    with moved([network], device):
+        return logits_of(network, data, rows)
 
 
 def observe(

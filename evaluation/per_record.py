@@ -9,10 +9,9 @@ from torch import nn
 
 from ..auditing import Outputs, Undefined, attacks
 from ..auditing.membership import margins_of
-from ..networks.running import moved
 from .auditor import Auditor
 from .exposure import EXPOSED
-from .observe import logits_of
+from .observe import logits_on
 
 
 def record_rows(
@@ -29,8 +28,7 @@ def record_rows(
     count = len(data.rows.forget)
 
     def margins(network: nn.Module, outputs: Outputs) -> np.ndarray:
-        with moved([network], auditor.device):
-            rest = logits_of(network, data, monitored)
+        rest = logits_on(auditor.device, network, data, monitored)
         try:
             audited = margins_of(eval_set, outputs)
         except Undefined:

@@ -9,10 +9,9 @@ from ..auditing.utility import MOST_ROWS, TOLERANCE, difference, measures, utili
 from ..core.task import LOWEST_LOGIT
 from ..datamodules import DataModule, Split
 from ..datamodules.sampling import sample
-from ..networks.running import moved
 from ..store.manifest import Quality
 from .auditor import Auditor
-from .observe import logits_of
+from .observe import logits_of, logits_on
 
 # How far the references may lie from the original, before other allowances.
 RECIPE_TOLERANCE = 0.03
@@ -75,8 +74,7 @@ def _logits(
     network: nn.Module, data: DataModule, rows: np.ndarray, device: torch.device
 ) -> np.ndarray:
     """As if the network had never had the classes that are gone."""
-    with moved([network], device):
-        logits = logits_of(network, data, rows)
+    logits = logits_on(device, network, data, rows)
     logits[:, list(data.rows.removed_classes)] = (
         logits.min(1, keepdims=True, initial=0) + LOWEST_LOGIT
     )

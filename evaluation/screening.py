@@ -12,9 +12,8 @@ from ..auditing import Undefined, attacks
 from ..auditing.statistics import lead
 from ..datamodules import DataModule
 from ..datamodules.records import is_in
-from ..networks.running import moved
 from ..store.receipt import Attack, Skipped
-from .observe import logits_of
+from .observe import logits_on
 from .start import BLATANT_AUC
 
 MOST_ROWS = 2000
@@ -71,8 +70,7 @@ def _some(data: DataModule, rows: np.ndarray) -> np.ndarray:
 def _logits(
     network: nn.Module, data: DataModule, rows: np.ndarray, device: torch.device
 ) -> np.ndarray:
-    with moved([network], device):
-        return np.nan_to_num(logits_of(network, data, rows))
+    return np.nan_to_num(logits_on(device, network, data, rows))
 
 
 def _class(

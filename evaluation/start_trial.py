@@ -12,7 +12,7 @@ from ..datamodules.sampling import per_class, sample
 from ..networks import Taps
 from ..networks.running import copy_of, moved
 from ..networks.taps import INPUT, weighted_layers
-from .observe import logits_of, read
+from .observe import logits_on, read
 
 ROWS = 500
 EXAMPLES_PER_CLASS = 20
@@ -39,8 +39,7 @@ class Trial:
         self.trained = self.logits(trained)
 
     def logits(self, network: nn.Module) -> np.ndarray:
-        with moved([network], self.device):
-            return logits_of(network, self.data, self.rows)
+        return logits_on(self.device, network, self.data, self.rows)
 
     def skill(self, scores: np.ndarray, at: np.ndarray) -> float:
         return skill(np.nan_to_num(scores[at]), self.labels[at]) or 0.0
