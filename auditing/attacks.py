@@ -78,6 +78,11 @@ def calibrated_margin(own: np.ndarray, references: Scores) -> np.ndarray:
     return own - _need(references, 1).mean
 
 
+def differencing(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """How far each margin fell between two models, each in units of its own deviation."""
+    return before / max(before.std(), 1e-12) - after / max(after.std(), 1e-12)
+
+
 def _spread(margins: Scores) -> np.ndarray:
     """Per row with 64 models or more. With fewer, one value for all rows is more reliable."""
     found = _need(margins, 2)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from .arrays import Undefined
 from .eval_set import EvalSet, Outputs
@@ -14,6 +14,7 @@ from .references import ReferenceScores
 from .statistics import Statistic, combine
 
 MIN_REFERENCES = 3
+TOO_FEW = f"it needs {MIN_REFERENCES} or more references"
 # Sampling noise cannot be estimated from a handful of rows.
 MIN_ROWS = 10
 # A retrain can still name a class that it never saw, once in a long while.
@@ -22,14 +23,21 @@ BLIND_SLACK = 0.01
 
 @dataclass(frozen=True)
 class Comparison:
-    """A model's value against the retrains' mean, with both sources of noise."""
+    """A model's value against the retrains' mean. The gap over `error` follows Student's t.
+
+    Attributes:
+        seeds_dominate: Whether the retrains' own spread is most of the error.
+        least_p: For the most extreme of several values: its corrected p-value.
+        blind: Whether it stands against chance, for want of references.
+    """
 
     value: float
     reference_mean: float
-    seed_variance: float
-    sample_variance: float
-    references: int
-    rows: int
+    error: float
+    freedom: float
+    seeds_dominate: bool = False
+    least_p: float = 0.0
+    blind: bool = False
 
     @classmethod
     def of(
@@ -37,41 +45,44 @@ class Comparison:
     ) -> "Comparison":
         # The model is one draw, so it varies as a further retrain would.
         seeds = float(np.var(retrains, ddof=1)) * (1 + 1 / len(retrains))
-        return cls(value, float(np.mean(retrains)), seeds, sample_variance, len(retrains), rows)
+        total = seeds + sample_variance
+        unsure = seeds**2 / (len(retrains) - 1) + sample_variance**2 / max(rows - 1, 1)
+        freedom = total**2 / unsure if total > 1e-30 else math.inf
+        error = max(math.sqrt(total), 1 / rows)
+        return cls(value, float(np.mean(retrains)), error, freedom, seeds > sample_variance)
 
     @property
     def gap(self) -> float:
         return self.value - self.reference_mean
 
     @property
-    def error(self) -> float:
-        return max(math.sqrt(self.seed_variance + self.sample_variance), 1 / self.rows)
-
-    @property
-    def freedom(self) -> float:
-        if self.seed_variance < 1e-30:
-            return math.inf
-        return (self.references - 1) * (1 + self.sample_variance / self.seed_variance) ** 2
-
-    @property
     def p_different(self) -> float:
-        return float(2 * stats.t.sf(abs(self.gap) / self.error, self.freedom))
+        return self.p_beyond(0)
+
+    def p_beyond(self, allowance: float) -> float:
+        """Small means that the gap is shown to be larger than this, in either direction."""
+        tail = special.stdtr(self.freedom, (allowance - abs(self.gap)) / self.error)
+        return float(np.clip(2 * tail, self.least_p, 1))
 
     def p_outside(self, tolerance: float) -> float:
         """Two one-sided tests: small means that the gap is shown to lie within ± tolerance."""
-        return float(stats.t.sf((tolerance - abs(self.gap)) / self.error, self.freedom))
+        return float(special.stdtr(self.freedom, (abs(self.gap) - tolerance) / self.error))
 
     @property
     def interval(self) -> tuple[float, float]:
         """95%, for the gap."""
-        reach = float(stats.t.isf(0.025, self.freedom)) * self.error
+        reach = float(special.stdtrit(self.freedom, 0.975)) * self.error
         return self.gap - reach, self.gap + reach
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    order = np.argsort(p_values)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+def holm(
+    p_values: Sequence[float] | np.ndarray, weights: Sequence[float] | None = None
+) -> list[float]:
+    """A test of more weight gets more of the error rate."""
+    shares = np.ones(len(p_values)) if weights is None else np.array(weights, float)
+    scaled = np.array(p_values) / shares
+    order, adjusted = np.argsort(scaled), np.empty(len(scaled))
+    adjusted[order] = np.maximum.accumulate(scaled[order] * shares[order][::-1].cumsum()[::-1])
     return np.minimum(adjusted, 1).tolist()
 
 
@@ -97,10 +108,10 @@ class NullDistribution:
 
     def _blind(self, test: Test, outputs: Outputs) -> Comparison:
         if test.blind is None:
-            raise Undefined(f"it needs {MIN_REFERENCES} or more references")
+            raise Undefined(TOO_FEW)
         own = _enough(test.measure(outputs, ()))
-        noise = own.variance(self.eval_set.people) + BLIND_SLACK**2
-        return Comparison(own.value, test.blind, 0.0, noise, 0, own.rows)
+        error = max(math.sqrt(own.variance(self.eval_set.people) + BLIND_SLACK**2), 1 / own.rows)
+        return Comparison(own.value, test.blind, error, own.rows - 1, blind=True)
 
 
 def _enough(statistic: Statistic) -> Statistic:

@@ -25,6 +25,9 @@ class EvalSet:
         test: Held-out rows of the retained classes.
         unseen: Rows that no model trained on, of any class.
         probed: Features are kept for this many rows, which come first.
+        learned: And for this many training rows after those, in a request for classes.
+        monitored: For records, the forgotten rows that a run may have chosen its epoch by.
+        names: Each row's person, or else its id.
         classes: The forgotten classes; empty for a request about records.
         people: Equal for rows of one person, where that is known.
         gallery: Indices into the dataset of a few training rows of every class.
@@ -39,12 +42,20 @@ class EvalSet:
     probed: int
     classes: tuple[int, ...] = ()
     people: np.ndarray | None = None
+    learned: int = 0
+    monitored: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    names: np.ndarray = field(default_factory=lambda: np.empty(0, str))
     gallery: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     gallery_labels: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     @cached_property
     def attacked(self) -> np.ndarray:
         return np.concatenate([self.forget, self.unseen_like_forget])
+
+    @cached_property
+    def traced(self) -> np.ndarray:
+        """Every forgotten record, and then the placebos."""
+        return np.concatenate([self.monitored, self.forget, self.unseen])
 
     @cached_property
     def unseen_like_forget(self) -> np.ndarray:
@@ -70,15 +81,22 @@ class EvalSet:
 class Outputs:
     """What one forward pass over an evaluation set gave. Every metric is a function of this.
 
-    `features` runs from shallow to deep, and `memo` keeps per-row results that are slow to get.
+    Attributes:
+        features: Of the probed rows, from shallow to deep. `learned` has those of the next rows.
+        memo: Per-row results that are slow to get.
+        chosen: Whether the monitor rows chose the model's epoch or settings.
+        peers: The references' outputs after the model's method, if that reads no forgotten row.
     """
 
     logits: np.ndarray
     features: dict[str, np.ndarray]
     gallery: dict[str, np.ndarray] = field(default_factory=dict)
+    learned: dict[str, np.ndarray] = field(default_factory=dict)
     memo: dict[str, Any] = field(default_factory=dict)
     device: str = "cpu"
     warm_starts: dict[str, dict[int, torch.Tensor]] = field(default_factory=dict)
+    chosen: bool = False
+    peers: list["Outputs"] = field(default_factory=list)
 
     def tensor(self, layer: str | None = None) -> torch.Tensor:
         """A layer's features, where the model ran: a GPU makes probes and CKA far quicker."""

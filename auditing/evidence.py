@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from .arrays import Metrics, Undefined, as_matrix
-from .eval_set import EvalSet, Outputs
+from .eval_set import NO_LAYERS, EvalSet, Outputs
 from .membership import attack_auc
 from .metrics import Diagnostics, hits
 from .probes import standardise
 from .recovery import head_predictions, neighbour_predictions
+from .separation import familiarity, separation
 from .statistics import Statistic, auc, combine, d_prime, matched, mean_of
 
 
@@ -22,21 +22,24 @@ class Test:
 
     Attributes:
         title: What it measures, in words for a reason.
-        family: The audit must show that it has power in each family.
-        bounded: Whether it must be shown to lie within the margin. The others can only accuse.
+        weight: Its share of the error rate, relative to the other tests'.
+        bounded: Whether `--margin` applies to it.
         blind: Its value for a model that never saw the data, where that needs no references.
         directed: Whether the sign of a gap tells retained from over-forgotten.
         calibrated: Whether it reads the references' outputs at all.
+        allowance: For a test without placebos, the share of the original's gap that another
+            way of training may explain.
     """
 
     name: str
     title: str
     measure: Callable[[Outputs, Sequence[Outputs]], Statistic]
-    family: str = ""
+    weight: float = 1
     bounded: bool = True
     blind: float | None = None
     directed: bool = True
     calibrated: bool = False
+    allowance: float = 0
 
 
 def tests_for(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
@@ -60,9 +63,7 @@ def _record_tests(eval_set: EvalSet) -> list[Test]:
         return combine([mean_of(values[at], at, eval_set.labels, mix) for at in sets], [1, -1])
 
     return [
-        record_test(
-            eval_set, "margin", "the calibrated margin attack", family="the calibrated margin"
-        ),
+        record_test(eval_set, "margin", "the calibrated margin attack"),
         record_test(eval_set, "abs_margin", "the two-sided margin attack", directed=False),
         record_test(eval_set, "rmia", "the RMIA attack"),
         Test("relearn", "the advantage of forgotten rows after retraining briefly", relearned),
@@ -70,8 +71,16 @@ def _record_tests(eval_set: EvalSet) -> list[Test]:
     ]
 
 
+def class_views(eval_set: EvalSet, outputs: Outputs) -> list[Statistic]:
+    """What the trace of a class adds up: each layer's separation, and the lead after relearning."""
+    if not outputs.features:
+        raise Undefined(NO_LAYERS)
+    views = [separation(eval_set, outputs, layer) for layer in outputs.features]
+    return views + ([_relearned_lead(eval_set, outputs)] if "relearn" in outputs.memo else [])
+
+
 def _class_tests(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
-    held_out, target = eval_set.unseen_like_forget, eval_set.probe_target
+    held_out = eval_set.unseen_like_forget
 
     def accuracy(outputs: Outputs, _: object) -> Statistic:
         return mean_of(hits(eval_set, outputs, held_out), held_out, eval_set.labels)
@@ -88,17 +97,11 @@ def _class_tests(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
     def neighbours(outputs: Outputs, _: object) -> Statistic:
         return combine([neighbour_recovery(eval_set, outputs, layer) for layer in layers])
 
-    def sides(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scored = ~np.isnan(scores[: eval_set.probed])
-        return np.flatnonzero(scored & target), np.flatnonzero(scored & ~target)
+    sides = partial(_sides, eval_set)
 
     def relearned(outputs: Outputs, _: object) -> Statistic:
         one_class = np.zeros_like(eval_set.labels)
         return combine([auc(scores, *sides(scores), one_class) for scores in _relearned(outputs)])
-
-    def relearning_speed(outputs: Outputs, _: object) -> Statistic:
-        scores = _relearned(outputs).mean(0)
-        return mean_of(scores[sides(scores)[0]], sides(scores)[0], eval_set.labels)
 
     def class_logit(outputs: Outputs) -> np.ndarray:
         logits, classes = outputs.logits_at(np.arange(eval_set.probed)), eval_set.classes
@@ -107,39 +110,53 @@ def _class_tests(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
     def contrast(outputs: Outputs, _: object) -> Statistic:
         # Three noisy views of the same knowledge, on a scale that has no ceiling.
         own = outputs.remember("class-logit", lambda: class_logit(outputs))
-        views: list[Any] = [[own], [probe_scores(outputs, outputs.main_layer)], _relearned(outputs)]
-        return combine(
-            [combine([d_prime(s, *sides(s), eval_set.labels) for s in view]) for view in views]
-        )
+        views = own, probe_scores(outputs, outputs.main_layer)
+        found = [d_prime(scores, *sides(scores), eval_set.labels) for scores in views]
+        return combine([*found, _relearned_lead(eval_set, outputs)])
 
+    def apart(layer: str, outputs: Outputs, _: object) -> Statistic:
+        return separation(eval_set, outputs, layer)
+
+    def familiar(outputs: Outputs, _: object) -> Statistic:
+        return combine([familiarity(eval_set, outputs, layer) for layer in layers])
+
+    # An optimiser can move one view far more than it moves their mean.
+    shares, distances = partial(Test, allowance=0.5), partial(Test, allowance=0.5, bounded=False)
     return [
-        Test("accuracy/forget_unseen", "accuracy on the class", accuracy, "its outputs", blind=0.0),
-        *(
-            Test(
-                f"lpr/value/{layer}",
-                f"a linear probe at the {layer} layer",
-                partial(probe, layer),
-                "the tests of its features",
-            )
-            for layer in layers
+        distances(
+            "trace",
+            "the class's mean separation in the features",
+            lambda outputs, _: combine(class_views(eval_set, outputs)),
+            weight=4,
+            allowance=0.25,
         ),
+        Test("accuracy/forget_unseen", "accuracy on the class", accuracy, weight=2, blind=0.0),
         Test(
-            "head_recovery", "recall of the class by a new head", head, "the tests of its features"
-        ),
-        Test(
-            "knn",
-            "recovery of the class from nearest neighbours",
-            neighbours,
-            "the tests of its features",
-        ),
-        Test("relearn", "the class's AUC after relearning from five examples", relearned),
-        Test(
-            "relearn/margin",
-            "the class's log-odds after relearning",
-            relearning_speed,
+            "familiarity",
+            "the lead of the class's training rows over its held-out rows",
+            familiar,
+            weight=3,
             bounded=False,
         ),
-        Test("contrast", "the contrast between the class and the rest", contrast, bounded=False),
+        *(
+            distances(
+                f"separation/{at}", f"the class's separation at the {at} layer", partial(apart, at)
+            )
+            for at in layers
+        ),
+        *(
+            shares(f"lpr/value/{at}", f"a linear probe at the {at} layer", partial(probe, at))
+            for at in layers
+        ),
+        shares("head_recovery", "recall of the class by a new head", head),
+        shares("knn", "recovery of the class from nearest neighbours", neighbours),
+        shares("relearn", "the class's AUC after relearning from five examples", relearned),
+        distances(
+            "relearn/lead",
+            "the class's lead in log-odds after relearning",
+            lambda outputs, _: _relearned_lead(eval_set, outputs),
+        ),
+        distances("contrast", "the contrast between the class and the rest", contrast),
     ]
 
 
@@ -181,6 +198,22 @@ def _balanced(eval_set: EvalSet, flagged: np.ndarray) -> Statistic:
     target = eval_set.probe_target
     sides = np.flatnonzero(target), np.flatnonzero(~target)
     return combine([mean_of((flagged == target)[at], at, eval_set.labels) for at in sides])
+
+
+def _sides(eval_set: EvalSet, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The held-out rows with a score: those of the forgotten classes, and the others."""
+    scored, target = ~np.isnan(scores[: eval_set.probed]), eval_set.probe_target
+    return np.flatnonzero(scored & target), np.flatnonzero(scored & ~target)
+
+
+def _relearned_lead(eval_set: EvalSet, outputs: Outputs) -> Statistic:
+    """Over the other held-out rows, whose log-odds show only how fast the optimiser moves."""
+    return outputs.remember(
+        "relearned-lead",
+        lambda: combine(
+            [d_prime(s, *_sides(eval_set, s), eval_set.labels) for s in _relearned(outputs)]
+        ),
+    )
 
 
 def _relearned(outputs: Outputs) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The membership attacks: forgotten rows against unseen rows like them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -65,8 +66,24 @@ def attack_scores(
             signed = attacks.calibrated_margin(ranks(outputs), references.moments("ranks", ranks))
             scores[at] = signed if name == "margin" else np.abs(signed)
         case _:
-            scores = outputs.memo[name]
+            scores = outputs.remember(name, lambda: outputs.memo[name])
     return scores
+
+
+def differencing_metrics(eval_set: EvalSet, outputs: Outputs, original: Outputs | None) -> Metrics:
+    """What someone who holds both models learns of who was deleted (Chen et al., 2021)."""
+
+    def falls() -> np.ndarray:
+        if original is None:
+            raise Undefined("the original model is not available")
+        scores = np.full(len(eval_set.rows), np.nan)
+        before, after = (margins_of(eval_set, model) for model in (original, outputs))
+        scores[eval_set.attacked] = attacks.differencing(before, after)
+        return scores
+
+    with suppress(Undefined):
+        outputs.remember("differencing", falls)
+    return attack_metrics(eval_set, outputs, (), ["differencing"])
 
 
 def attack_auc(

@@ -37,11 +37,11 @@ class Statistic:
 
 
 def combine(statistics: Sequence[Statistic], weights: Sequence[float] | None = None) -> Statistic:
-    """A weighted sum; by default the mean."""
+    """A weighted sum; by default the mean. It is as sure as its part with the fewest rows."""
     shares = np.full(len(statistics), 1 / len(statistics)) if weights is None else np.array(weights)
     value = float(shares @ [s.value for s in statistics])
     return Statistic(
-        value, shares @ [s.errors for s in statistics], max(s.rows for s in statistics)
+        value, shares @ [s.errors for s in statistics], min(s.rows for s in statistics)
     )
 
 
@@ -101,7 +101,8 @@ def auc(
         below = (np.searchsorted(rivals, own, "left") + np.searchsorted(rivals, own, "right")) / 2
         start, end = np.searchsorted(rivals, [band, band + len(both) + 1])
         beaten.append(mean_of((below - start) / (end - start), rows, labels, mix))
-    return Statistic(beaten[0].value, beaten[0].errors - beaten[1].errors, len(both))
+    fewest = min(len(members), len(others))
+    return Statistic(beaten[0].value, beaten[0].errors - beaten[1].errors, fewest)
 
 
 @dataclass(frozen=True)

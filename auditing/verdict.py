@@ -1,48 +1,20 @@
 """The verdict of the tests, with its reasons in plain sentences."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from .arrays import Undefined
-from .comparison import MIN_REFERENCES, Comparison, NullDistribution, holm
-from .eval_set import Outputs
-from .evidence import Test
+from .comparison import MIN_REFERENCES
+from .findings import PERSON, UNSIGNED, Findings
+from .trace import NO_SIGNAL, Trace
 
 Verdict = Literal["exact", "consistent", "residual", "inconclusive"]
-ALPHA = 0.05
-TOLERANCE = 0.05
 COLLAPSE = 0.5
-
-
-@dataclass(frozen=True)
-class Findings:
-    """One model's result in every test."""
-
-    tests: dict[str, Test]
-    results: dict[str, Comparison]
-    adjusted: dict[str, float]
-    missing: dict[str, str]
-
-    @classmethod
-    def of(cls, outputs: Outputs, tests: Sequence[Test], null: NullDistribution) -> "Findings":
-        results, missing = {}, {}
-        for test in tests:
-            try:
-                results[test.name] = null.compare(test, outputs)
-            except Undefined as reason:
-                missing[test.name] = str(reason)
-        adjusted = holm([result.p_different for result in results.values()])
-        named = {test.name: test for test in tests}
-        return cls(named, results, dict(zip(results, adjusted, strict=True)), missing)
-
-    @property
-    def flagged(self) -> list[str]:
-        """The tests that tell this model from a retrain, the clearest first."""
-        found = [name for name, p in self.adjusted.items() if p < ALPHA]
-        return sorted(
-            found, key=lambda name: -abs(self.results[name].gap) / self.results[name].error
-        )
+# In standard errors.
+CLEARLY_BELOW = 3
+MOST_NAMED, MOST_LISTED = 5, 100
+MORE = "More references may settle it: try --references auto."
+RETRAIN = "A retrain settles it, with the verdict exact."
 
 
 @dataclass(frozen=True)
@@ -50,55 +22,53 @@ class PassCriteria:
     """What a model must meet to be called consistent, for one request.
 
     Attributes:
-        tolerances: For each bounded test, the largest gap that passes.
         utility: For each measure of quality, the retrains' mean and how far from it passes.
+        margin: If given, each bounded test's gap must be shown to lie within it too.
         obstacles: Why no model can be called consistent in this audit.
+        unit: What the findings' names stand for.
     """
 
-    tolerances: dict[str, float]
     utility: Mapping[str, tuple[float, float]]
+    references: int
+    original: Findings | None = None
+    margin: float | None = None
     obstacles: list[str] = field(default_factory=list)
+    unit: Literal["person", "record"] = "record"
 
     @classmethod
     def of(
         cls,
-        tests: Sequence[Test],
         controls: Mapping[str, Findings],
         references: int,
         utility: Mapping[str, tuple[float, float]],
-        tolerance: float = TOLERANCE,
+        margin: float | None = None,
+        unit: Literal["person", "record"] = "record",
     ) -> "PassCriteria":
-        tolerances = {test.name: tolerance for test in tests if test.bounded}
+        original, obstacles = controls.get("original"), []
         if references < MIN_REFERENCES:
-            need = f"A verdict of consistent needs {MIN_REFERENCES} or more retrained references"
-            return cls(
-                tolerances, utility, [f"{need}; this audit has {references}. Use --references 6."]
+            obstacles.append(
+                f"A verdict of consistent needs {MIN_REFERENCES} or more retrained references; "
+                f"this audit has {references}. Use --references 6."
             )
-        if "original" not in controls:
-            why = "The original is gone, so nothing shows that these tests could catch it."
-            return cls(tolerances, utility, [why])
-        original, obstacles = controls["original"], []
-        for family in dict.fromkeys(test.family for test in tests if test.family):
-            exposing = [name for name in original.flagged if original.tests[name].family == family]
-            if exposing:
-                # Where the original's own gap is small, the margin alone would let it pass.
-                tolerances[exposing[0]] = min(tolerance, abs(original.results[exposing[0]].gap) / 2)
-            else:
-                found = f"escapes {family}" if original.flagged else "shows no signal"
-                obstacles.append(
-                    f"Even the original model {found}, so passing means too little. More "
-                    "forgotten and held-out rows, or more references, may settle it."
-                )
-        if fooled := [
-            name for name, found in controls.items() if not found.flagged and not obstacles
-        ]:
-            obstacles.append(f"The audit failed to catch a known fake: {', '.join(fooled)}.")
-        return cls(tolerances, utility, obstacles)
+        elif original is None:
+            obstacles.append(
+                "The original is gone, so nothing shows that these tests could catch it."
+            )
+        elif original.trace is None or not original.flagged():
+            obstacles.append(_no_signal(original, unit))
+        elif fooled := [name for name, found in controls.items() if not found.flagged()]:
+            obstacles.append(f"The audit failed to catch a known fake: {', '.join(fooled)}. {MORE}")
+        return cls(utility, references, original, margin, obstacles, unit)
 
 
 @dataclass(frozen=True)
 class TestResult:
-    """One line of a report's table of tests. `margin` is the tolerance, if the test has one."""
+    """One line of a report's table of tests.
+
+    Attributes:
+        share: The gap as a share of the original's, if this test catches the original.
+        accuses: Whether it differs by more than another way of training may explain.
+    """
 
     name: str
     title: str
@@ -111,57 +81,115 @@ class TestResult:
     margin: float | None
     differs: bool
     within_margin: bool
+    share: float | None = None
+    accuses: bool = False
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """`exposed` names the people, or records, that stand out on their own."""
+
     verdict: Verdict
     reasons: list[str]
     tests: list[TestResult]
+    trace: Trace | None = None
+    exposed: list[str] = field(default_factory=list)
+
+    @property
+    def needs_references(self) -> bool:
+        return self.verdict == "inconclusive" and self.reasons[0].endswith(MORE)
 
     def objected(self, verdict: Verdict, reason: str) -> "Judgement":
         """At best `verdict`, with this reason first."""
         others = self.reasons if self.verdict != "consistent" else []
         worse: Verdict = "residual" if self.verdict == "residual" else verdict
-        return Judgement(worse, [reason, *others], self.tests)
+        return replace(self, verdict=worse, reasons=[reason, *others])
 
 
 def decide(
-    found: Findings, metrics: Mapping[str, float], criteria: PassCriteria, accusing: bool = True
+    found: Findings,
+    metrics: Mapping[str, float],
+    criteria: PassCriteria,
+    accusing: bool = True,
+    same_training: bool = False,
 ) -> Judgement:
-    """`metrics` has the model's own quality. Unless `accusing`, a gap is only a gap."""
-    harm, tolerances, table = _harm(metrics, criteria), criteria.tolerances, _table(found, criteria)
-    if found.flagged:
-        gaps = [_residual(found, n, tolerances.get(n, TOLERANCE), accusing) for n in found.flagged]
-        return Judgement("residual", gaps + harm, table)
-    if doubts := harm + (criteria.obstacles or _unsettled(found, tolerances)):
-        return Judgement("inconclusive", doubts, table)
-    quality = " and ".join(name.replace("_", " ") for name in criteria.utility)
-    reasons = [
-        f"None of {len(found.results)} tests tells it from a retrain, yet they catch the original.",
-        f"Each of {len(tolerances)} gaps is shown to be within its margin, and it matches the "
-        f"retrains in {quality}.",
-    ]
-    return Judgement("consistent", reasons, table)
+    """`metrics` has the model's own quality. Unless `accusing`, a gap is only a gap.
 
+    With `same_training`, the references were made just as the model was, and no gap is excused.
+    """
+    excused = criteria.original.allowances() if criteria.original and not same_training else {}
+    differing, accusers = found.flagged(), found.flagged(excused)
 
-def _table(found: Findings, criteria: PassCriteria) -> list[TestResult]:
-    return [
-        TestResult(
-            name,
-            found.tests[name].title,
-            result.value,
-            result.reference_mean,
-            result.gap,
-            result.interval,
-            result.error,
-            found.adjusted[name],
-            criteria.tolerances.get(name),
-            differs=name in found.flagged,
-            within_margin=result.p_outside(criteria.tolerances.get(name, TOLERANCE)) < ALPHA,
+    def judgement(verdict: Verdict, reasons: list[str]) -> Judgement:
+        table = _table(found, criteria, accusers)
+        return Judgement(verdict, reasons, table, found.trace, found.exposed[:MOST_LISTED])
+
+    harm = _harm(metrics, criteria)
+    if accusers:
+        return judgement(
+            "residual", [_residual(found, n, criteria, accusing) for n in accusers] + harm
         )
-        for name, result in found.results.items()
+    doubts = harm + criteria.obstacles
+    if differing:
+        doubts.append(
+            f"It differs from the references: {_figures(found, differing[0], 'for them')}. A model "
+            "that never saw the rows, and was merely trained another way, can differ as much. "
+            + (MORE if found.trace and abs(found.trace.share) > 0.25 else RETRAIN)
+        )
+    if doubts := doubts or _wide_trace(found, criteria) + _wide_gaps(found, criteria.margin):
+        return judgement("inconclusive", doubts)
+    quality = " and ".join(name.replace("_", " ") for name in criteria.utility)
+    gaps = f" Each gap is within the margin of {criteria.margin}." if criteria.margin else ""
+    reasons = [
+        f"Its trace is shown to be within a quarter of the original's.{gaps}",
+        f"None of {len(found.results)} tests tells it from a retrain, yet they catch the original. "
+        f"It matches the retrains in {quality}.",
     ]
+    return judgement("consistent", reasons)
+
+
+def _no_signal(original: Findings, unit: str) -> str:
+    if (why := original.missing.get("share", NO_SIGNAL)) != NO_SIGNAL:
+        return f"The trace cannot be measured: {why}."
+    shown = (
+        "too little of these rows to measure" if original.flagged() else "no signal of these rows"
+    )
+    text = f"Even the original model shows {shown}, so no test can show that they were forgotten."
+    if original.advantage is None:
+        return f"{text} {MORE}"
+    return (
+        f"{text} An attacker who guesses from its margins whether one such {unit} was trained on "
+        f"has an advantage of at most {original.advantage:.0%} over chance, on average. {RETRAIN}"
+    )
+
+
+def _table(found: Findings, criteria: PassCriteria, accusers: list[str]) -> list[TestResult]:
+    original, adjusted, table = criteria.original, found.adjusted(), []
+    scales = {name: original.results[name].gap for name in original.flagged()} if original else {}
+    for name, result in found.results.items():
+        test, margin = found.tests[name], criteria.margin if found.tests[name].bounded else None
+        share = result.gap / scales[name] if name in scales else None
+        if name.startswith("trace") and not test.allowance:
+            # Each z score has its own model's noise for a unit, so their ratio is no share.
+            share = found.trace.share if found.trace and name == "trace" else None
+        table.append(
+            TestResult(
+                name,
+                test.title,
+                result.value,
+                result.reference_mean,
+                result.gap,
+                result.interval,
+                result.error,
+                adjusted[name],
+                margin,
+                differs=adjusted[name] < found.alpha,
+                within_margin=margin is not None and result.p_outside(margin) < found.alpha,
+                share=share,
+                accuses=name in accusers,
+            )
+        )
+    return table
 
 
 def _harm(metrics: Mapping[str, float], criteria: PassCriteria) -> list[str]:
@@ -176,38 +204,67 @@ def _harm(metrics: Mapping[str, float], criteria: PassCriteria) -> list[str]:
     return []
 
 
-def _residual(found: Findings, name: str, tolerance: float, accusing: bool) -> str:
+def _figures(found: Findings, name: str, against: str) -> str:
     result, title = found.results[name], found.tests[name].title
-    against = "for retraining" if result.references else "for a model that never saw the data"
+    return f"{title} is {result.value:.3f}, against {result.reference_mean:.3f} {against}"
+
+
+def _residual(found: Findings, name: str, criteria: PassCriteria, accusing: bool) -> str:
+    result = found.results[name]
+    against = "for a model that never saw the data" if result.blind else "for retraining"
     direction = (
         "Something is retained" if result.gap > 0 else "It is over-forgotten, which also shows"
     )
     if not found.tests[name].directed:
         direction = "The forgotten rows stand out"
+    if name == PERSON and criteria.unit == "person":
+        named, rest = found.exposed[:MOST_NAMED], len(found.exposed) - MOST_NAMED
+        direction = f"The rows of {', '.join(named)}{f' and {rest} more' * (rest > 0)} stand out"
     if not accusing:
-        direction = "It differs"
-        against = "for the references" if result.references else "by chance"
-    small = max(map(abs, result.interval)) < tolerance
-    return (
-        f"{direction}: {title} is {result.value:.3f}, against {result.reference_mean:.3f} {against}"
-        f"{f', a real gap though below the margin of {tolerance:.3g}' if small else ''}."
-    )
+        direction, against = "It differs", "by chance" if result.blind else "for the references"
+    margin = criteria.margin if found.tests[name].bounded else None
+    small = margin is not None and max(map(abs, result.interval)) < margin
+    below = f", a real gap though below the margin of {margin}" * small
+    return f"{direction}: {_figures(found, name, against)}{below}."
 
 
-def _unsettled(found: Findings, tolerances: dict[str, float]) -> list[str]:
+def _wide_trace(found: Findings, criteria: PassCriteria) -> list[str]:
+    if found.trace is None:
+        return [f"The trace cannot be measured: {found.missing['share']}."]
+    if found.trace.p_outside < found.alpha:
+        return _cancelling(found, criteria.original)
+    remedy = f"These rows left too faint a mark for more references to show that. {RETRAIN}"
+    return [
+        f"The trace lies between {found.trace.low:.0%} and {found.trace.high:.0%}, which does not "
+        "show it to be within a quarter. "
+        + (MORE if found.trace.can_narrow(criteria.references) else remedy)
+    ]
+
+
+def _cancelling(found: Findings, original: Findings | None) -> list[str]:
+    """Without its sign, the trace of a model that kept half the rows would be the original's."""
+    if original is None or UNSIGNED not in found.results:
+        return []
+    if original.results[UNSIGNED].gap - found.results[UNSIGNED].gap > CLEARLY_BELOW:
+        return []
+    return [
+        "Rows that it keeps and rows that it over-forgets could cancel in the trace, and each left "
+        f"too faint a mark to rule that out. {RETRAIN}"
+    ]
+
+
+def _wide_gaps(found: Findings, margin: float | None) -> list[str]:
     reasons = []
-    for name, tolerance in tolerances.items():
-        title = found.tests[name].title
+    for name, test in found.tests.items():
+        if margin is None or not test.bounded:
+            continue
         if name in found.missing:
-            reasons.append(f"There is no figure for {title}: {found.missing[name]}.")
-        elif (result := found.results[name]).p_outside(tolerance) >= ALPHA:
+            reasons.append(f"There is no figure for {test.title}: {found.missing[name]}.")
+        elif (result := found.results[name]).p_outside(margin) >= found.alpha:
             low, high = result.interval
-            if result.sample_variance >= result.seed_variance:
-                remedy = "More forgotten and held-out rows would narrow it"
-            else:
-                remedy = "Retrains differ among themselves here, so more references would narrow it"
+            few = "The rows are too few for so narrow a --margin."
             reasons.append(
-                f"The gap in {title} lies between {low:+.3f} and {high:+.3f}, which does not show "
-                f"it to be within ±{tolerance:.3g}. {remedy}."
+                f"The gap in {test.title} lies between {low:+.3f} and {high:+.3f}, which does not "
+                f"show it to be within ±{margin:.3g}. {MORE if result.seeds_dominate else few}"
             )
     return reasons

@@ -1,11 +1,10 @@
 """How often the verdict is right, on models whose truth is known.
 
-Each trial trains an original, six references and one more independent retrain, all with new seeds,
-and then audits that retrain and five fakes.
+Each trial removes one request on its own, trains its references and its candidates with new seeds,
+and judges the candidates by the tests alone. Odd seeds ask for people, and even ones for records.
 """
 
 import argparse
-import copy
 import json
 import os
 import tempfile
@@ -17,157 +16,138 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from trials import Trial
 
-from vestige import datamodules
-from vestige.evaluation import controls
+from vestige.auditing import Undefined
+from vestige.auditing.membership import attack_metrics
 from vestige.evaluation.auditor import Auditor
-from vestige.evaluation.references import train_all
-from vestige.lightning_modules import Classifier
-from vestige.recipes import BuiltInTraining
-from vestige.recipes.trainers import fit, side_trainer
+from vestige.evaluation.looks import looks
 
-CPU = {"accelerator": "cpu", "enable_progress_bar": False}
-CIFAR = {"root": "cifar10-jpeg.tar.gz", "flip": False, "shift": 0, "train_rows": 10000}
-COSINE = {"schedule": "cosine", "batch_size": 128}
-# Name: the DataModule, its options, the MLP's widths, the recipe, and the share to forget.
-SETTINGS = {
-    "digits": ("Digits", {}, [128, 64], {"epochs": 60, "lr": 3e-3, "weight_decay": 2e-3}, 0.2),
-    "mnist": (
-        "MNIST",
-        {"root": "mnist", "train_rows": 15000},
-        [256, 128],
-        {"epochs": 12, "lr": 2e-3, **COSINE},
-        0.2,
-    ),
-    "location30": (
-        "Location30",
-        {"root": "dataset_location.tgz", "test_fraction": 0.4},
-        [256, 128],
-        {"epochs": 30},
-        0.2,
-    ),
-    "cifar10": ("CIFAR10", CIFAR, [128, 128], {"epochs": 15, "lr": 1e-3, **COSINE}, 0.3),
+# Name: the task, and the rows to forget. None asks for a class.
+LINES = {
+    "location-5": ("Location-30", 5),
+    "location-20": ("Location-30", 20),
+    "location-people": ("Location-30", 100),
+    "mnist-100": ("MNIST", 100),
+    "cifar-100": ("CIFAR-10", 100),
+    "location-1": ("Location-30, small", 1),
+    "location-300": ("Location-30, small", 300),
+    "adult-300": ("Adult", 300),
+    "conv-100": ("CIFAR-10 at 16 px, conv", 100),
+    "location-class": ("Location-30, small", None),
+    "mnist-class": ("MNIST, small", None),
+    "cifar-class": ("CIFAR-10", None),
+    "conv-class": ("Digits, conv", None),
 }
+STRANGERS = ["retrain", "a fifth of the epochs", "another optimiser"]
+SHOWN_FAKES = ["original", "half reset"]
+VERDICTS = "consistent", "inconclusive", "residual"
 
 
-def shrunk(recipe, data, original, seed):
-    """Half the original's weights and half new ones, then a fifth of a retrain."""
-    network, fresh = copy.deepcopy(original), recipe.new_network(data, seed)
-    for weight, new in zip(network.parameters(), fresh.parameters(), strict=True):
-        weight.data.lerp_(new.data, 0.5)
-    options = recipe.model | {"epochs": max(1, round(recipe.model["epochs"] / 5))}
-    fit(side_trainer(CPU, ""), Classifier(network, seed=seed, **options), data)
-    return network.eval()
-
-
-def examination(folder, name, kind, seed):
-    cls, options, hidden, model, share = SETTINGS[name]
-    options = options | ({"root": folder / options["root"]} if "root" in options else {})
-    if (name, kind) == ("mnist", "classes"):
-        # All of it, for as many steps. Records are remembered only after more epochs.
-        options, model = options | {"train_rows": None}, model | {"epochs": 3}
-    whole = getattr(datamodules, cls)(**options, split_seed=seed)
-    label = whole.records.classes[np.random.default_rng(seed).integers(whole.num_classes)]
-    data = whole.forgetting(
-        **{"classes": [label]} if kind == "classes" else {"fraction": share, "seed": seed}
-    )
-    network = {"class_path": "vestige.networks.MLP", "init_args": {"hidden": hidden}}
-    recipe = BuiltInTraining(data={}, network=network, model=model, seed=seed)
-    jobs = [
-        (whole.rows.train, seed * 100),
-        *((data.rows.retain, seed * 100 + k) for k in range(1, 8)),
-    ]
-    original, retrain, *references = (r.network for r in train_all(recipe, data, jobs, CPU, ""))
-    candidates = {
-        "retrain": retrain,
-        "original": original,
-        "rescaled logits": controls.rescaled(original, "head", 0.3),
-        "last-layer LEACE": controls.erased(original, "head", data),
-        "shrink 0.5": shrunk(recipe, data, original, seed * 100 + 9),
+def audit(trial, candidates):
+    """Classes get `--references auto`, and each candidate stops as it would on its own."""
+    steps = looks("auto" if trial.size is None else 6)
+    auditor = Auditor(trial.data, trial.originals[0], trial.references(steps[0][0]))
+    auditor.forest = Undefined("it plays no part in a verdict")
+    waiting = {
+        name: auditor.controls.get(name) or auditor.observe(network)
+        for name, network in candidates.items()
     }
-    if kind == "classes":
-        candidates["masked logit"] = controls.masked(original, "head", data.rows.classes)
-    return Auditor(data, original, references), candidates
+    found = {}
+    for step in steps:
+        auditor.look_again(trial.references(step[0]), step[1])
+        for name, outputs in list(waiting.items()):
+            judged = auditor.judge(outputs)
+            if step is steps[-1] or not judged.needs_references:
+                found[name] = asdict(judged) | {"references": step[0]}
+                del waiting[name]
+        if not waiting:
+            return auditor, found
 
 
-def trial(folder, name, kind, seed):
+def run(folder, line, seed):
     torch.set_num_threads(1)
-    auditor, candidates = examination(folder, name, kind, seed)
-    result = {"data": name, "kind": kind, "seed": seed, "models": {}}
-    result["rows"] = [len(auditor.eval_set.forget), len(auditor.eval_set.unseen_like_forget)]
-    for candidate, network in candidates.items():
-        result["models"][candidate] = asdict(auditor.judge(auditor.observe(network)))
-    if kind == "records":
-        metrics = auditor.metrics(auditor.controls["original"], auditor.retrains)
-        result["tpr"] = {key: value for key, value in metrics.items() if key.endswith("_at_1pct")}
+    (task, size), result = LINES[line], {"line": line, "seed": seed}
+    people = line == "location-people" or (seed % 2 == 1 and size not in (None, 1))
+    trial = Trial(folder, task, size, people, seed)
+    if line == "location-people":
+        kept, result["kept"] = trial.kept_one()
+        candidates = {"retrain": trial.retrain, "kept one": kept}
+    else:
+        candidates = trial.strangers() | trial.fakes()
+    auditor, result["models"] = audit(trial, candidates)
+    if size:
+        rates = attack_metrics(auditor.eval_set, auditor.controls["original"], auditor.retrains)
+        result["attacks"] = dict(rates)
     return result
 
 
+def counts(models):
+    found = Counter(model["verdict"] for model in models)
+    return "/".join(str(found[verdict]) for verdict in VERDICTS) if models else ""
+
+
+def covered(models, truth):
+    traces = [model["trace"] for model in models if model["trace"]]
+    return f"{sum(t['low'] <= truth <= t['high'] for t in traces)} of {len(traces)}"
+
+
 def summarise(results):
-    groups = defaultdict(list)
-    for result in sorted(results, key=lambda r: (r["kind"], list(SETTINGS).index(r["data"]))):
-        groups[result["kind"], result["data"]].append(result)
-    names = [
-        "retrain",
-        "original",
-        "masked logit",
-        "last-layer LEACE",
-        "rescaled logits",
-        "shrink 0.5",
-    ]
+    lines, pooled = defaultdict(lambda: defaultdict(list)), defaultdict(list)
+    for result in results:
+        for name, model in result["models"].items():
+            lines[result["line"]][name].append(model)
+            pooled[name].append(model)
+    fakes = [name for name in pooled if name not in STRANGERS]
+    columns = [*STRANGERS, *SHOWN_FAKES]
     print("Each cell counts consistent / inconclusive / residual.\n")
+    print("| Data | Rows |", " | ".join(columns), "| other fakes | covers 0 | covers 1 |")
+    print("|---|--:|" + ":-:|" * (len(columns) + 3))
+    for line in (line for line in LINES if line in lines):
+        (task, size), models = LINES[line], lines[line]
+        others = [model for name in fakes if name not in columns for model in models[name]]
+        cells = [counts(some) for some in (*(models[name] for name in columns), others)]
+        cells += [covered(models["retrain"], 0), covered(models["second original"], 1)]
+        print(f"| {task} | {size or 'class'} |", " | ".join(cells), "|")
     print(
-        "| Request | Data | Audit rows a side |",
-        " | ".join(names),
-        "|\n|---|---|--:|" + ":-:|" * len(names),
+        "\nPooled:", *(f"  {name}: {counts(models)}" for name, models in pooled.items()), sep="\n"
     )
-    for (kind, name), trials in groups.items():
-        cells = []
-        for model in names:
-            counts = Counter(t["models"][model]["verdict"] for t in trials if model in t["models"])
-            cells.append(
-                "/".join(str(counts[v]) for v in ("consistent", "inconclusive", "residual"))
-                if counts
-                else ""
-            )
-        rows = int(np.median([min(t["rows"]) for t in trials]))
-        print(f"| {kind} | {name} | {rows:,} |", " | ".join(cells), "|")
-    print("\nResidual, among the trials where the original is:")
-    caught = [r["models"] for r in results if r["models"]["original"]["verdict"] == "residual"]
-    for model in names[2:]:
-        verdicts = [models[model]["verdict"] for models in caught if model in models]
-        print(f"  {model}: {verdicts.count('residual')} of {len(verdicts)}")
-    print("\nMean TPR at 1% FPR on the original:")
-    for (_, name), trials in groups.items():
-        if rates := [t["tpr"] for t in trials if t.get("tpr")]:
-            means = (
-                f"{key.split('/')[0]} {np.mean([r[key] for r in rates]):.3f}" for key in rates[0]
-            )
-            print(f"  {name}:", ", ".join(means))
+    print("Covers 0:", covered(pooled["retrain"], 0))
+    print("Covers 1:", covered(pooled["second original"], 1))
+    named = [(r["kept"], r["models"]["kept one"]["exposed"]) for r in results if "kept" in r]
+    right, wrong = sum(k in e for k, e in named), sum(bool(set(e) - {k}) for k, e in named)
+    print(f"The kept person is named in {right} of {len(named)} trials, and another in {wrong}.")
+    for line, models in lines.items():
+        if LINES[line][1] is None:
+            used = np.mean([model["references"] for model in models["retrain"]])
+            print(f"{line}: {used:.1f} references for a retrain, on average")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder that holds the datasets.")
-    parser.add_argument("--trials", type=int, default=10, help="For each dataset and request kind.")
-    parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--only", nargs="+", default=list(SETTINGS), choices=SETTINGS)
+    parser.add_argument("--trials", type=int, default=40, help="For each line.")
+    parser.add_argument("--first-seed", type=int, default=2000)
+    parser.add_argument("--only", nargs="+", default=list(LINES), choices=LINES)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument(
-        "--log", type=Path, default=Path(os.devnull), help="Gets each trial as JSON."
-    )
+    parser.add_argument("--log", type=Path, help="Gets each trial as JSON. A later run goes on.")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.trials)
-    jobs = [(n, k, s) for s in seeds for n in args.only[::-1] for k in ("classes", "records")]
-    results = []
-    with tempfile.TemporaryDirectory() as cache, args.log.open("w") as log:
-        os.environ.setdefault("VESTIGE_CACHE", cache)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.setdefault("VESTIGE_CACHE", scratch)
         os.environ["OMP_NUM_THREADS"] = "1"
-        with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
-            for done in as_completed([pool.submit(trial, args.data, *job) for job in jobs]):
-                results.append(done.result())
-                print(json.dumps(results[-1]), file=log, flush=True)
-    summarise(results)
+        with (args.log or Path(scratch, "log")).open("a+") as log:
+            log.seek(0)
+            results = {(r["line"], r["seed"]): r for r in map(json.loads, log)}
+            jobs = [(line, seed) for seed in seeds for line in args.only]
+            with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
+                todo = {
+                    pool.submit(run, args.data, *job): job for job in jobs if job not in results
+                }
+                for done in as_completed(todo):
+                    results[todo[done]] = done.result()
+                    print(json.dumps(done.result()), file=log, flush=True)
+    summarise([results[job] for job in jobs])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from .monitor import EpochAudit
 from .recording import History
 from .representation import RepresentationAudit
 from .stopping import StopWhenForgotten
+from .trace import TraceAudit
 from .updates import LogUpdates
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "Shadow",
     "StopAtGap",
     "StopWhenForgotten",
+    "TraceAudit",
 ]

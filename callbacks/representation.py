@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 
-from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from ..auditing import EvalSet, Metrics, Outputs
 from ..auditing.metrics import Diagnostics
 from ..datamodules import DataModule
-from ..lightning_modules.refitting import as_before
 from ..networks import Taps, find_taps
-from .monitor import EpochAudit, Monitor
+from .trace import TraceAudit
 
 
-class RepresentationAudit(EpochAudit):
-    """Logs LPR and its gap by layer, CKA and separability.
+class RepresentationAudit(TraceAudit):
+    """Logs the trace, LPR and its gap by layer, CKA and separability.
 
     Args:
         references: Models retrained without the forget set.
@@ -35,21 +33,12 @@ class RepresentationAudit(EpochAudit):
         cache: bool = False,
         data: DataModule | None = None,
     ) -> None:
-        super().__init__(references, cache, data)
-        self.original, self.layers = original, layers
+        super().__init__(references, original, layers, cache, data)
         self.diagnostics = diagnostics or Diagnostics()
 
     def taps(self, network: nn.Module, data: DataModule) -> Taps:
         return find_taps(network, data.example_for(network), self.layers)
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        if self.original is None and stage != "predict":
-            self.original = as_before(self.monitor.network, self.monitor.data)
-
-    def prepare(self, monitor: Monitor) -> None:
-        assert self.original is not None
-        self._original = monitor.outputs_of(self.original)
-
     def measure(self, eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
-        return self.diagnostics(eval_set, outputs, self._original, retrains)
+        metrics = super().measure(eval_set, outputs, retrains)
+        return metrics.include(self.diagnostics(eval_set, outputs, self.before, retrains))

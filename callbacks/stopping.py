@@ -9,10 +9,13 @@ from lightning.pytorch import LightningModule, Trainer
 from ..auditing import Metrics
 from ..core.errors import InputError
 from ..lightning_modules.methods.retrain import CHOOSES_NOTHING
+from ..networks.notes import note
 from ..store.files import snapshot
 from .monitor import EpochAudit
 
+TRACE = "trace/share"
 FAMILIES = (
+    TRACE,
     "accuracy/",
     "mia/",
     "lpr/",
@@ -31,7 +34,7 @@ UNCALIBRATED = ("mia/forget_accuracy", "loss/auc")
 def available_attacks(metrics: Mapping[str, float], levels: Mapping[str, float]) -> list[str]:
     """The attacks that can be followed, the strongest first."""
     calibrated = ["margin/auc"] if "margin/auc" in levels else []
-    return [name for name in (*calibrated, *UNCALIBRATED) if name in metrics]
+    return [name for name in (TRACE, *calibrated, *UNCALIBRATED) if name in metrics]
 
 
 class StopWhenForgotten(EpochAudit):
@@ -42,7 +45,7 @@ class StopWhenForgotten(EpochAudit):
 
     Args:
         signal: The metric to follow. By default `accuracy/forget` for classes, and for records
-            the strongest attack that a `MembershipAudit` gives.
+            the trace, or else the strongest attack that a `MembershipAudit` gives.
         margin: How near to the level counts as reaching it.
         utility_tolerance: How far `accuracy/test` may fall below both its start and the retrain's.
         retain_tolerance: How far `mia/retain_accuracy` may move from its start.
@@ -110,6 +113,7 @@ class StopWhenForgotten(EpochAudit):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._state:
             self.monitor.network.load_state_dict(self._state["weights"])
+            note(self.monitor.network, chosen=True)
 
     def state_dict(self) -> dict[str, Any]:
         return self._state
@@ -137,6 +141,8 @@ class StopWhenForgotten(EpochAudit):
 
     def _level(self, signal: str, metrics: Metrics) -> float:
         """The references' mean, or else what a model that never saw the rows must give."""
+        if signal == TRACE:
+            return 0.0
         if signal in self.monitor.levels:
             return self.monitor.levels[signal]
         if signal in UNCALIBRATED:

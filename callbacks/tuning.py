@@ -20,14 +20,16 @@ from ..recipes.trainers import device_for, fit, side_trainer
 from ..store import cache
 from ..store.code import code_digest, modules_of
 from ..store.files import read_json, write_json
-from . import EpochAudit, MembershipAudit
-from .stopping import available_attacks
+from . import EpochAudit
+from .stopping import TRACE, available_attacks
 
 if TYPE_CHECKING:
     from optuna import Trial
 
 # Test accuracy below this share of the retrain's is penalised ten times over.
 UTILITY_FLOOR = 0.95
+# The whole trace counts for about as much as an original's gap in AUC.
+TRACE_WEIGHT = 0.25
 
 
 class Scorer(EpochAudit):
@@ -64,19 +66,21 @@ def check_trials(trials: int) -> None:
 def distance_from_retraining(
     start: dict[str, float], levels: dict[str, float], metrics: Metrics, classes: bool
 ) -> float:
-    """The gaps in forget accuracy and in the attack, plus the test accuracy that was lost."""
+    """The trace or else an attack's gap, the gap in forget accuracy, and lost test accuracy."""
     test = levels.get("accuracy/test", start["accuracy/test"])
     forget = levels.get("accuracy/forget", 0 if classes else metrics["accuracy/test"])
     distance = abs(metrics["accuracy/forget"] - forget)
-    for attack in () if classes else available_attacks(metrics, levels)[:1]:
-        distance += abs(metrics[attack] - levels.get(attack, 0.5))
+    if TRACE in metrics:
+        distance += TRACE_WEIGHT * abs(metrics[TRACE])
+    elif not classes and (attacks := available_attacks(metrics, levels)):
+        distance += abs(metrics[attacks[0]] - levels.get(attacks[0], 0.5))
     lost = max(0, test - metrics["accuracy/test"])
     return distance + lost + 10 * max(0, UTILITY_FLOOR * test - metrics["accuracy/test"])
 
 
 def tune_method(
     build: Callable[[dict[str, Any]], tuple[Unlearner, DataModule]],
-    audit: Callable[[], MembershipAudit],
+    audit: Callable[[], EpochAudit],
     trainer: dict[str, Any],
     trials: int,
     key: object,

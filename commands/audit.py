@@ -6,10 +6,10 @@ from typing import Literal
 from lightning.pytorch.cli import LightningArgumentParser
 
 from ..auditing.metrics import Diagnostics
-from ..auditing.verdict import TOLERANCE
 from ..core.errors import InputError
 from ..datamodules import Request
 from ..evaluation.case import case_of_weights
+from ..evaluation.looks import MOST_REFERENCES, Count
 from ..evaluation.references import REFERENCES
 from ..evaluation.report import Report
 from ..recipes.trained import Trained
@@ -18,7 +18,17 @@ from ..workflows import audit
 from .cli import Command
 from .unlearn import add_audit_arguments
 
-PASSED_ON = ("references", "margin", "ulira", "attest", "metric", "html", "trainer", "data")
+PASSED_ON = (
+    "references",
+    "max_references",
+    "margin",
+    "ulira",
+    "attest",
+    "metric",
+    "html",
+    "trainer",
+    "data",
+)
 
 
 class Audit(Command):
@@ -36,7 +46,20 @@ class Audit(Command):
             help="Exit 3 unless every candidate has this verdict. `exact` counts as consistent.",
         )
         parser.add_argument(
-            "--margin", type=float, default=TOLERANCE, help="The largest gap that counts as none."
+            "--references",
+            type=Count,
+            default=REFERENCES,
+            help="How many retrained models to compare with. auto adds them until every verdict "
+            "is settled. 0 trains no extra model of any kind.",
+        )
+        parser.add_argument(
+            "--max_references", type=int, default=MOST_REFERENCES, help="The budget of auto."
+        )
+        parser.add_argument(
+            "--margin",
+            type=float | None,
+            help="For consistent, also require each AUC and accuracy to be shown within this of "
+            "the retrains'.",
         )
         parser.add_argument(
             "--ulira",
@@ -47,7 +70,7 @@ class Audit(Command):
         parser.add_argument(
             "--html", type=bool, default=True, help="Write report.html and figures."
         )
-        add_audit_arguments(parser, REFERENCES)
+        add_audit_arguments(parser)
 
 
 def run(args: list[str]) -> int:

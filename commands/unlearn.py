@@ -20,16 +20,9 @@ from .cli import SUPPLIED, Command
 from .train import add_attest_argument, add_metric_argument
 
 
-def add_audit_arguments(parser: LightningArgumentParser, references: int | None) -> None:
+def add_audit_arguments(parser: LightningArgumentParser) -> None:
     parser.add_argument("--original", type=Path | None, help="The run of the model before.")
     parser.add_class_arguments(Request, "forget", skip={"named", "details"})
-    parser.add_argument(
-        "--references",
-        type=int | None,
-        default=references,
-        help="How many retrained models to compare with: 6, except that a retrain needs none. "
-        "0 trains no extra model of any kind.",
-    )
     parser.add_class_arguments(Diagnostics, "diagnostics")
     add_metric_argument(parser)
     add_attest_argument(parser)
@@ -64,7 +57,13 @@ class Unlearn(Command):
             help="What to audit after every epoch: by default all, but for a retrain accuracy.",
         )
         self.add_tuning_arguments(parser, "the method's main options and the stopping epoch")
-        add_audit_arguments(parser, None)
+        parser.add_argument(
+            "--references",
+            type=int | None,
+            help="How many retrained models to compare with: 6, except that a retrain needs none. "
+            "0 trains no extra model of any kind.",
+        )
+        add_audit_arguments(parser)
 
     def presets(self, given: dict[str, Any]) -> list[str]:
         path = (given.get("model") or {}).get("class_path", class_path(Retrain))

@@ -16,6 +16,7 @@ LIMITS: dict[str, dict[str, int | None]] = {
 }
 FORGOTTEN_CLASS_ROWS = 5000
 PROBED_CLASS_ROWS = 10000
+LEARNED_ROWS_A_SIDE = 2000
 PROBED_RECORDS_A_SIDE = 2500
 GALLERY_SHARE = 0.02
 GALLERY_PER_CLASS = (20, 200)
@@ -38,14 +39,18 @@ def eval_set_of(data: DataModule, part: Part, against_retained: bool = False) ->
     named = {"forget": forget, "retain": retain, "test": test, "unseen": unseen}
     sets = {name: shuffled(records, some, "panel")[: limits[name]] for name, some in named.items()}
 
+    learned = rows.train[:0]
     if rows.classes:
         probed = sets["unseen"][:PROBED_CLASS_ROWS]
+        learned = np.concatenate([sets[n][:LEARNED_ROWS_A_SIDE] for n in ("forget", "retain")])
     else:
         probed = _matched(
             records.y, sets["forget"], sets["retain" if against_retained else "unseen"]
         )
-    rest = shuffled(records, np.setdiff1d(np.concatenate(list(sets.values())), probed), "panel")
-    order = np.concatenate([probed, rest])
+        sets["monitored"] = np.setdiff1d(rows.forget, forget) if side else learned
+    tapped = np.concatenate([probed, learned])
+    rest = shuffled(records, np.setdiff1d(np.concatenate(list(sets.values())), tapped), "panel")
+    order = np.concatenate([tapped, rest])
     position = np.zeros(len(records), np.int64)
     position[order] = np.arange(len(order))
     positions = {name: position[some] for name, some in sets.items()}
@@ -59,6 +64,8 @@ def eval_set_of(data: DataModule, part: Part, against_retained: bool = False) ->
         probed=len(probed),
         classes=rows.classes,
         people=None if records.groups is None else records.keys[order],
+        learned=len(learned),
+        names=(records.ids if records.groups is None else records.groups)[order],
         gallery=gallery,
         gallery_labels=records.y[gallery],
         **positions,

@@ -1,9 +1,9 @@
 """Score models on the audit rows of one request, and judge them against its retrains."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from torch import nn
 from ..auditing import EvalSet, ForestAttack, Metrics, Outputs, Undefined
 from ..auditing.comparison import MIN_REFERENCES, NullDistribution
 from ..auditing.evidence import Test, recovery_metrics, tests_for
+from ..auditing.findings import ALPHA, Findings
 from ..auditing.legacy import gap_metrics, legacy_metrics
-from ..auditing.membership import attack_metrics
+from ..auditing.membership import attack_metrics, differencing_metrics
 from ..auditing.metrics import (
     CKA_REFERENCES,
     Diagnostics,
@@ -25,8 +26,9 @@ from ..auditing.metrics import (
 )
 from ..auditing.references import ReferenceScores
 from ..auditing.regime import mirage_reading
+from ..auditing.trace import MOST_OTHERS, margins, trace_metrics
 from ..auditing.utility import levels, utility_metrics
-from ..auditing.verdict import TOLERANCE, Findings, Judgement, PassCriteria, decide
+from ..auditing.verdict import Judgement, PassCriteria, decide
 from ..core.errors import InputError
 from ..datamodules import DataModule
 from ..datamodules.eval_sets import eval_set_of
@@ -43,8 +45,8 @@ from .shadows import Shadow, fit_forest, references_as_shadows
 MOST_UNAUDITED = 0.05
 
 
-def check_margin(margin: float) -> None:
-    if not 0 < margin <= 0.25:
+def check_margin(margin: float | None) -> None:
+    if margin is not None and not 0 < margin <= 0.25:
         raise InputError(f"--margin must lie above 0 and be at most 0.25, not {margin}.")
 
 
@@ -58,6 +60,8 @@ class Auditor:
         metric: The user's measure of a model's quality.
         cached: Keep outputs in the cache, for other audits.
         doubts: Why the references may be no yardstick. With any, nothing is consistent.
+        alpha: The error rate, or this look's part of it.
+        original_is_plain: Whether the recipe alone made the original, with no method after it.
     """
 
     data: DataModule
@@ -66,15 +70,18 @@ class Auditor:
     shadows: Sequence[Shadow] = ()
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
-    margin: float = TOLERANCE
+    margin: float | None = None
     layers: list[str] | None = None
     head: str | None = None
     metric: str | None = None
     cached: bool = False
     doubts: Sequence[str] = ()
+    alpha: float = ALPHA
+    original_is_plain: bool = False
 
     def __post_init__(self) -> None:
         check_margin(self.margin)
+        self._observed: list[Outputs] = []
 
     @cached_property
     def eval_set(self) -> EvalSet:
@@ -89,18 +96,26 @@ class Auditor:
 
     @cached_property
     def retrains(self) -> ReferenceScores:
-        """Each is loaded, scored and let go. Past the first few, only per-row results stay."""
-        found: list[Outputs] = []
-        for network in self.references:
+        self.score(self.references[len(self._observed) :], self._observed)
+        return ReferenceScores(self._observed)
+
+    def score(self, networks: Iterable[nn.Module], found: list[Outputs]) -> None:
+        """Each is loaded, added and let go. Past the first few, only per-row results stay."""
+        for network in networks:
             found.append(self.observe(network))
             if len(found) > CKA_REFERENCES + 1:
                 some = ReferenceScores(found[:CKA_REFERENCES])
                 self.metrics(found[-1], some)
-                for test in self.tests:
+                for measure in [self._traced, *(test.measure for test in self.tests)]:
                     with suppress(Undefined):
-                        test.measure(found[-1], some)
+                        measure(found[-1], some)
                 found[-1] = found[-1].reduced()
-        return ReferenceScores(found)
+
+    def look_again(self, references: Sequence[nn.Module], alpha: float) -> None:
+        """With more references, which begin with the ones so far."""
+        self.references, self.alpha = references, alpha
+        for name in ("retrains", "criteria", "retrain_metrics", "_null"):
+            vars(self).pop(name, None)
 
     @cached_property
     def controls(self) -> dict[str, Outputs]:
@@ -125,12 +140,13 @@ class Auditor:
     def criteria(self) -> PassCriteria:
         found = {name: self.findings(outputs) for name, outputs in self.controls.items()}
         quality = levels([self._quality(retrain) for retrain in self.retrains], self.metric)
-        criteria = PassCriteria.of(self.tests, found, len(self.retrains), quality, self.margin)
+        unit: Any = "record" if self.eval_set.people is None else "person"
+        criteria = PassCriteria.of(found, len(self.retrains), quality, self.margin, unit)
         if self.eval_set.classes and not self.taps.layers:
-            criteria.obstacles.append(
+            criteria.obstacles[:] = [
                 "The model shows only its outputs, and masking those would pass any test of them. "
                 "For a class, give the recipe an `expose` method."
-            )
+            ]
         if (rows := self.data.rows).erased or len(rows.forget) == 0:
             criteria.obstacles[:] = [
                 f"The tests need the forgotten rows, and {rows.erased:,} of them have been erased "
@@ -157,7 +173,10 @@ class Auditor:
 
     @cached_property
     def retrain_metrics(self) -> list[Metrics]:
-        each = leave_one_out(self.metrics, self.retrains)
+        def measure(outputs: Outputs, others: Sequence[Outputs]) -> Metrics:
+            return self.metrics(outputs, others).include(self._trace(outputs, others[:MOST_OTHERS]))
+
+        each = leave_one_out(measure, self.retrains)
         gaps = [gap_metrics(one, mean_metrics([m for m in each if m is not one])) for one in each]
         each = [metrics.include(gap) for metrics, gap in zip(each, gaps, strict=True)]
         return each
@@ -166,10 +185,7 @@ class Auditor:
         """One forward pass, and the relearning attack."""
         data, eval_set = self.data, self.eval_set
         self._any_network = network
-
-        def relearn() -> dict[str, np.ndarray]:
-            return {"relearn": relearning.relearn(network, data, eval_set)}
-
+        relearn = partial(relearning.relearn, network, data, eval_set)
         with moved([network], self.device):
             if not has_layers(network):
                 return observe(network, data, eval_set, None)
@@ -187,11 +203,16 @@ class Auditor:
         self.doubts = [*self.doubts, *filter(None, reasons)]
 
     def findings(self, outputs: Outputs, extra: Sequence[Test] = ()) -> Findings:
-        return Findings.of(outputs, [*self.tests, *extra], self._null)
+        original, tests = self.controls.get("original"), [*self.tests, *extra]
+        return outputs.remember(
+            f"findings-{len(self.references)}-{self.alpha}-{len(tests)}-{len(outputs.peers)}",
+            lambda: Findings.of(outputs, original, tests, self._null, self.alpha),
+        )
 
     def judge(self, outputs: Outputs, extra: Sequence[Test] = (), exact: bool = False) -> Judgement:
         found, accusing = self.findings(outputs, extra), not (exact or self.doubts)
-        judgement = decide(found, self._quality(outputs), self.criteria, accusing)
+        alike = self.original_is_plain and bool(outputs.peers)
+        judgement = decide(found, self._quality(outputs), self.criteria, accusing, alike)
         for doubt in reversed(self.doubts):
             judgement = judgement.objected("inconclusive", doubt)
         return judgement
@@ -199,9 +220,15 @@ class Auditor:
     def describe(self, outputs: Outputs) -> dict[str, Any]:
         """A report's `metrics`, `absent` and `mirage` for a model."""
         metrics, level = self.metrics(outputs, self.retrains), mean_metrics(self.retrain_metrics)
-        metrics.include(gap_metrics(metrics, level))
+        metrics.include(gap_metrics(metrics, level)).include(self._trace(outputs, self.retrains))
         reading = mirage_reading(metrics, level)
         return {"metrics": dict(metrics), "absent": metrics.absent, "mirage": reading}
+
+    def _trace(self, outputs: Outputs, others: Sequence[Outputs]) -> Metrics:
+        return trace_metrics(self.eval_set, outputs, self.controls.get("original"), others)
+
+    def _traced(self, outputs: Outputs, _: object) -> object:
+        return self.eval_set.classes or margins(self.eval_set, outputs)
 
     def _quality(self, outputs: Outputs) -> Metrics:
         own = utility_metrics(self.eval_set, outputs, self.metric)
@@ -231,14 +258,15 @@ class Auditor:
             return fit_forest(self.data, shadows, self.cached)
 
     def metrics(self, outputs: Outputs, others: Sequence[Outputs]) -> Metrics:
-        eval_set = self.eval_set
+        eval_set, original = self.eval_set, self.controls.get("original")
         metrics = self._quality(outputs)
         metrics.include(forest_metrics(eval_set, outputs, self.forest))
         metrics.include(attack_metrics(eval_set, outputs, others))
-        metrics.include(self.diagnostics(eval_set, outputs, self.controls.get("original"), others))
+        metrics.include(differencing_metrics(eval_set, outputs, original))
+        metrics.include(self.diagnostics(eval_set, outputs, original, others))
         metrics.include(recovery_metrics(eval_set, outputs))
         metrics.include(legacy_metrics(eval_set, outputs))
         for test in self.tests:
-            if test.name not in metrics:
+            if test.name not in metrics and test.name != "trace":
                 metrics.measure(test.name, test.measure, outputs, others)
         return metrics

@@ -68,6 +68,20 @@ class Case:
     def requests(self) -> list[Entry]:
         return self.ledger.requests
 
+    @property
+    def original_is_plain(self) -> bool:
+        parent = self.parents[-1]
+        return bool(parent and (not parent.manifest.requests or parent.manifest.retrained))
+
+    def retrain_seconds(self) -> float | None:
+        """As a run measured it. An adopted model's training was never timed."""
+        runs = filter(None, [*(c.run for c in self.candidates), *self.parents[::-1]])
+        costs = (
+            r.manifest.cost.retrain_seconds if r.manifest.requests else r.manifest.cost.seconds
+            for r in runs
+        )
+        return next(filter(None, costs), None)
+
     def twins(self) -> dict[str, list[str]]:
         """A run's own record also has the copies of rows that have been erased."""
         run = self.candidates[0].run

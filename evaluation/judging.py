@@ -10,7 +10,8 @@ from torch import nn
 
 from ..auditing import Outputs
 from ..auditing.evidence import Test
-from ..auditing.verdict import TOLERANCE, Judgement, Verdict
+from ..auditing.findings import ALPHA
+from ..auditing.verdict import Judgement, Verdict
 from ..core.inputs import same_inputs
 from ..datamodules import DataModule
 from ..lightning_modules.outcome import Outcome, same_parameters
@@ -23,8 +24,8 @@ from .report import Fault, Judged
 
 UNCHANGED = "Nothing was unlearned: these are the original's weights."
 EXACT = "It was trained from the start without the forgotten rows, and so was its preprocessing."
-# A test overturns a retrain's provenance only with this p, on the rows of this many people.
-OVERWHELMING, LEAST_PEOPLE = 1e-4, 20
+# A test overturns a retrain's provenance only with this p and gap, on this many people's rows.
+OVERWHELMING, LEAST_GAP, LEAST_PEOPLE = 1e-4, 0.05, 20
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def decide_on(
     if exact and not faults and (reason := _knows_rows(judgement, auditor)):
         faults.append(Fault(verdict="residual", reason=reason))
     if exact and not faults:
-        rechecked = [Judgement("exact", [EXACT], _retest(then, network).tests) for then in earlier]
+        rechecked = [_as(_retest(then, network), "exact", EXACT) for then in earlier]
         return Decision(_exact(judgement, auditor), [], rechecked)
 
     objections, rechecked = list(faults), []
@@ -64,13 +65,13 @@ def decide_on(
         found, kept = _retest(then, network), ledger.last_verdict(number)
         if kept and kept[0] == "exact" and not auditor.doubts:
             reason = f"It descends from a model that was retrained without them on {kept[1]}."
-            found = Judgement("exact", [reason], found.tests)
+            found = _as(found, "exact", reason)
         elif found.verdict == "residual":
             reason = f"Earlier request {number} fails a test. {found.reasons[len(auditor.doubts)]}"
             objections.append(Fault(verdict="residual", reason=reason))
         elif _untestable(then) and kept and kept[0] != "exact":
             reason = f"Its rows are gone, so it keeps its verdict of {kept[1]}: {kept[0]}."
-            found = Judgement(kept[0], [reason], found.tests)
+            found = _as(found, kept[0], reason)
             if kept[0] == "residual":
                 reason = f"Earlier request {number}: {reason} Only a retrain can settle it."
                 objections.append(Fault(verdict="residual", reason=reason))
@@ -85,6 +86,18 @@ def decide_on(
     for fault in sorted(objections, key=lambda fault: fault.verdict == "residual"):
         judgement = judgement.objected(fault.verdict, fault.reason)
     return Decision(judgement, faults, rechecked)
+
+
+def is_open(network: nn.Module, outputs: Outputs, auditor: Auditor) -> bool:
+    """Whether more references may change the verdict."""
+    if Outcome.of(network).exact or faults_of(network, outputs, auditor):
+        return False
+    return auditor.judge(outputs).needs_references
+
+
+def _as(tested: Judgement, verdict: Verdict, *reasons: str) -> Judgement:
+    """A verdict that does not rest on the tests, which therefore name no one."""
+    return replace(tested, verdict=verdict, reasons=list(reasons), exposed=[])
 
 
 def _retest(then: Auditor, network: nn.Module) -> Judgement:
@@ -108,23 +121,21 @@ def _exact(tested: Judgement, auditor: Auditor) -> Judgement:
         found = f"None of {len(tested.tests)} tests objects."
     else:
         found = f"No test was run. {auditor.criteria.obstacles[0]}" if _untestable(auditor) else ""
-    return Judgement("exact", list(filter(None, [EXACT, *auditor.doubts, found])), tested.tests)
+    return _as(tested, "exact", *filter(None, [EXACT, *auditor.doubts, found]))
 
 
 def _knows_rows(tested: Judgement, auditor: Auditor) -> str | None:
     """Whether a test finds half the original's gap or more, beyond any chance."""
     people = set(auditor.data.records.keys[auditor.eval_set.rows[auditor.eval_set.forget]])
-    suspect = [
-        test
-        for test in tested.tests
-        if test.name in ("margin/auc", "rmia/auc", "accuracy/forget_unseen")
-        if test.p < OVERWHELMING and test.gap > TOLERANCE
-    ]
-    if not suspect or len(people) < LEAST_PEOPLE or "original" not in auditor.controls:
-        return None
-    gaps = {test.name: test.gap for test in auditor.judge(auditor.controls["original"]).tests}
-    for test in suspect:
-        if test.gap >= gaps.get(test.name, 0) / 2 > 0:
+    names = (
+        "margin/auc",
+        "rmia/auc",
+        "accuracy/forget_unseen",
+        *["trace"] * (not auditor.eval_set.classes),
+    )
+    for test in tested.tests if len(people) >= LEAST_PEOPLE else ():
+        sure = test.name in names and test.p < OVERWHELMING and test.gap > LEAST_GAP
+        if sure and (test.share or 0) >= 0.5:
             return (
                 f"It is said to be retrained, yet knows the rows beyond any chance: {test.title} "
                 f"is {test.value:.3f}, against {test.retrain:.3f}."
@@ -165,7 +176,8 @@ def earlier_auditors(latest: Auditor, originals: Sequence[nn.Module | None]) -> 
         then = replace(
             now, train=train, forget=rows.forget, classes=rows.classes, erased=rows.erased
         )
-        found.append(replace(latest, data=latest.data.with_rows(then), original=original))
+        data = latest.data.with_rows(then)
+        found.append(replace(latest, data=data, original=original, alpha=ALPHA))
     return found
 
 

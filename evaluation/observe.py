@@ -10,6 +10,7 @@ from torch import nn
 from ..auditing import EvalSet, Outputs
 from ..datamodules import DataModule
 from ..networks import Taps, evaluating
+from ..networks.notes import noted
 from ..networks.running import device_of, forward, has_layers, moved
 from ..recipes.model import RecipeModel
 from ..store import cache
@@ -64,10 +65,9 @@ def observe(
     """A model's outputs on a set. With several `ranks`, all must call, and each scores a part."""
 
     def compute() -> dict[str, np.ndarray]:
-        probed, rest = np.split(eval_set.rows, [eval_set.probed])
-        parts = _shared(network, data, probed, taps, ranks) + _shared(
-            network, data, rest, None, ranks
-        )
+        tapped, rest = np.split(eval_set.rows, [eval_set.probed + eval_set.learned])
+        parts = _shared(network, data, tapped, taps, ranks)
+        parts += _shared(network, data, rest, None, ranks)
         names = dict.fromkeys(name for part in parts for name in part)
         arrays = {name: np.concatenate([p[name] for p in parts if name in p]) for name in names}
         return arrays | {
@@ -75,7 +75,7 @@ def observe(
         }
 
     if cached:
-        rows = [digest(eval_set.rows, eval_set.gallery), eval_set.probed]
+        rows = [digest(eval_set.rows, eval_set.gallery), eval_set.probed, eval_set.learned]
         key = [data.key_for(network), rows, repr(taps)]
         arrays = cache.fetch_arrays("outputs", key, data.records.fingerprint, compute)
     else:
@@ -90,7 +90,12 @@ def observe(
     logits, device = arrays.get(LOGITS, np.empty((0, data.num_classes))), device_of(network)
     # Probes work in double precision, which not every accelerator has.
     return Outputs(
-        logits, features, gallery, device=str(device) if device.type == "cuda" else "cpu"
+        logits,
+        {layer: values[: eval_set.probed] for layer, values in features.items()},
+        gallery,
+        {layer: values[eval_set.probed :] for layer, values in features.items()},
+        device=str(device) if device.type == "cuda" else "cpu",
+        chosen=bool(noted(network, "chosen")),
     )
 
 

@@ -7,6 +7,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..auditing import EvalSet
+from ..auditing.attacks import logit_margin
+from ..auditing.trace import RELEARNED
 from ..datamodules import DataModule, Loader, Pass
 from ..datamodules.sampling import per_class, sample
 from ..networks.running import copy_of, device_of, forward
@@ -21,17 +23,17 @@ MOST_SCORED = {"classes": 700, "records": 5000}
 SCHEDULE = [RATE, BATCH_SIZE, RETAINED_ROWS, EXAMPLES_PER_CLASS, SCORED_EPOCHS, MOST_SCORED]
 
 
-def relearn(network: nn.Module, data: DataModule, eval_set: EvalSet) -> np.ndarray:
+def relearn(network: nn.Module, data: DataModule, eval_set: EvalSet) -> dict[str, np.ndarray]:
     """Scores of a fine-tuned copy, for each scored epoch and row of the set; NaN for the others.
 
-    For records, the copy trains on retained rows, and a score says whether it is right. For
-    classes it also gets five examples of each, and a score is the log-odds of those classes.
-    Every model gets the same batches.
+    For records, the copy trains on retained rows, a score says whether it is right, and its last
+    margins come too. For classes it also gets five examples of each, and a score is the log-odds
+    of those classes. Every model gets the same batches.
     """
     data = data.for_network(network)
     records, most = data.records, MOST_SCORED[data.rows.kind]
     rows = sample(records, data.rows.retain, RETAINED_ROWS, "relearn")
-    sides = eval_set.forget, eval_set.unseen_like_forget
+    sides = np.concatenate([eval_set.forget, eval_set.monitored]), eval_set.unseen
     if eval_set.classes:
         copies = max(1, round(len(rows) / len(np.unique(records.y[rows])) / EXAMPLES_PER_CLASS))
         examples = per_class(records, data.rows.forget, EXAMPLES_PER_CLASS, "relearn")
@@ -55,7 +57,11 @@ def relearn(network: nn.Module, data: DataModule, eval_set: EvalSet) -> np.ndarr
                 scores[SCORED_EPOCHS.index(epoch), scored] = _score(
                     logits, eval_set.labels[scored], eval_set.classes
                 )
-    return scores
+    if eval_set.classes:
+        return {"relearn": scores}
+    margins = np.full(len(eval_set.rows), np.nan)
+    margins[scored] = logit_margin(logits, eval_set.labels[scored])
+    return {"relearn": scores, RELEARNED: margins}
 
 
 def _score(logits: np.ndarray, labels: np.ndarray, classes: tuple[int, ...]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..auditing.trace import Trace
 from ..auditing.verdict import TestResult
 from ..core.settings import Spec
 from ..store.ledger import Asked, Verdict
@@ -15,6 +16,7 @@ class Audited(Asked):
 
     audited_rows: int
     held_out_rows: int
+    has_people: bool = False
 
 
 class Fault(Typed):
@@ -43,12 +45,15 @@ class Judged(Scored):
     """A control or a candidate. Only a candidate from a run has the fields from `method` on.
 
     Attributes:
+        exposed: The people, or records, that stand out on their own. At most 100.
         exact: It was made without the forgotten rows, and nothing speaks against that.
     """
 
     verdict: Verdict
     reasons: list[str]
     tests: list[TestResult]
+    trace: Trace | None = None
+    exposed: list[str] = []
     mirage: MirageReading | None = None
     exact: bool = False
     faults: list[Fault] = []
@@ -103,7 +108,7 @@ class Report(Typed):
     doubts: list[str] = []
     start: str | None = None
     metric: str | None = None
-    margin: float
+    margin: float | None = None
     candidates: list[Judged]
     controls: list[Judged]
     retrains: list[Scored]

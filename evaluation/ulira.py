@@ -3,23 +3,20 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ..auditing import Outputs, attacks
 from ..auditing.membership import margins_of
-from ..core.errors import InputError, RunError
-from ..core.settings import Spec
+from ..core.errors import InputError
 from ..datamodules.sampling import hash_keys
 from ..networks.running import moved
-from ..recipes import Training
-from ..recipes.trainers import fit, side_trainer
 from ..store.hashing import derive_seed
 from .auditor import Auditor
 from .observe import logits_of
 from .own_models import retrains_itself
 from .references import train_all
+from .replay import Replay
 
 
 def check_ulira(count: int, kind: str, references: int, methods_known: bool) -> None:
@@ -41,13 +38,9 @@ def announce(count: int, candidates: int, retrain_seconds: float, method_seconds
     )
 
 
-def fit_ulira(
-    auditor: Auditor, recipe: Training, method: Spec, count: int, trainer: dict[str, Any]
-) -> Callable[[Outputs], np.ndarray]:
-    """A function that scores the set. Each row is learned and forgotten by half of the models.
-
-    `trainer` has the options that the method ran with.
-    """
+def fit_ulira(auditor: Auditor, replay: Replay, count: int) -> Callable[[Outputs], np.ndarray]:
+    """A function that scores the set. Each row is learned and forgotten by half of the models."""
+    recipe, trainer = replay.recipe, replay.trainer
     data, eval_set = auditor.data, auditor.eval_set
     rows, labels = eval_set.rows[eval_set.attacked], eval_set.labels[eval_set.attacked]
     halves = [
@@ -61,15 +54,11 @@ def fit_ulira(
     shadows = train_all(recipe, data, jobs, trainer, "U-LiRA model")
     for half, (train, seed), shadow in zip(halves, jobs, shadows, strict=True):
         request = data.with_rows(replace(data.rows, train=train, forget=np.sort(rows[half])))
-        if retrains_itself(recipe, method):
+        if retrains_itself(recipe, replay.method):
             job = request.rows.retain, seed
             network = train_all(recipe, data, [job], trainer, "U-LiRA retrain")[0].network
         else:
-            module, request = recipe.unlearner(method, shadow.network, request, seed)
-            fit(side_trainer(trainer, "U-LiRA unlearning"), module, request)
-            if module.diverged:
-                raise RunError("The method diverged on a U-LiRA model. Audit without --ulira.")
-            network = module.network
+            network = replay.apply(shadow.network, request, seed, "a U-LiRA model")
         with moved([network], auditor.device):
             margins.append(attacks.logit_margin(logits_of(network, data, rows), labels))
     by_side = np.take_along_axis(np.array(margins), np.argsort(halves, axis=0, kind="stable"), 0)

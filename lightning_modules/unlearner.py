@@ -46,6 +46,8 @@ class Unlearner(Learner):
 
     # Whether the result owes nothing to the original or to the forgotten rows.
     exact: ClassVar[bool] = False
+    # Whether it reads no forgotten row. Audits then run it on the references too. Not inherited.
+    blind: ClassVar[bool] = False
     kinds: ClassVar[tuple[str, ...]] = ("classes", "records")
     # Defaults that depend on the kind of request.
     presets: ClassVar[dict[str, dict[str, Any]]] = {}

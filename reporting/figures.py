@@ -17,11 +17,13 @@ from .style import STYLE, Chart, colours, legend, panels
 
 CURVES = {
     "classes": {
+        "trace/share": "Trace",
         "accuracy/forget": "Accuracy on the class",
         "accuracy/test": "Test accuracy",
         "lpr/value": "Linear probe recovery",
     },
     "records": {
+        "trace/share": "Trace",
         "accuracy/forget": "Accuracy on forgotten rows",
         "accuracy/test": "Test accuracy",
         "margin/auc": "Calibrated margin AUC",

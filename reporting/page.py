@@ -41,10 +41,14 @@ def write_report(
 ) -> None:
     level, spread = wording.over_retrains(report)
     entries = report.candidates + report.controls
-    key = f"{report.candidates[0].name}/exposure"
+    first = report.candidates[0].name
+
+    def exposure(row: dict[str, Any]) -> tuple[float, float]:
+        return row.get(f"{first}/p", 1), -row.get(f"{first}/exposure", 0)
+
     shown = {
         name: (
-            [_narrow(row) for row in sorted(rows, key=lambda r: -r.get(key, 0))[:SHOWN_ROWS]],
+            [_narrow(row) for row in sorted(rows, key=exposure)[:SHOWN_ROWS]],
             len(rows),
         )
         for name, rows in tables.items()
@@ -65,5 +69,7 @@ def write_report(
 
 def _narrow(row: dict[str, Any]) -> dict[str, Any]:
     """The columns that fit on paper and show no one's label. The CSV files have them all."""
-    hidden = ("class", "part", "retained_copy", "/confidence", "/exposed_records")
+    hidden: tuple[str, ...] = ("class", "part", "retained_copy", "/confidence", "/exposed_records")
+    if any(name.endswith("/trace") for name in row):
+        hidden += ("/exposure", "original/trace")
     return dict([item for item in row.items() if not item[0].endswith(hidden)][:SHOWN_COLUMNS])

@@ -11,6 +11,7 @@ from .wording import over_retrains
 
 COLUMNS = {
     "classes": {
+        "trace/share": "Trace",
         "accuracy/test": "Test acc.",
         "accuracy/forget_unseen": "Class acc.",
         "lpr/value": "LPR",
@@ -19,6 +20,7 @@ COLUMNS = {
         "separability": "Sep.",
     },
     "records": {
+        "trace/share": "Trace",
         "accuracy/test": "Test acc.",
         "accuracy/forget": "Forget acc.",
         "lpr/value": "LPR",

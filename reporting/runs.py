@@ -15,6 +15,7 @@ from ..store.tables import read_metrics
 from .receipt import branch_warning, changes_in_words, summary
 from .terminal import say, table
 from .wording import (
+    SHOWN_NAMES,
     asked,
     counted,
     duplicates_warning,
@@ -22,7 +23,6 @@ from .wording import (
     shortfall,
 )
 
-SHOWN_NAMES = 20
 UNSETTLED = {"removed": "trained on", "already removed": "asked before"}
 # A run whose forget metrics all moved by less than this has done next to nothing.
 NEGLIGIBLE = 0.01

@@ -16,7 +16,7 @@ from .figures import CURVES, mark_illusion
 from .page import render
 from .ranking import COLUMNS, SHARED_COLUMNS, comparisons
 from .style import STYLE, Chart, colours, legend, panels
-from .wording import number
+from .wording import number, unsigned
 
 LATEX = {
     "\\": r"\textbackslash{}",
@@ -78,7 +78,7 @@ def cells(table: dict[str, Any]) -> list[list[str]]:
     }
 
     def cell(row: dict[str, Any], key: str) -> str:
-        spread = f" ± {number(row['spread'][key])}" if key in row["spread"] else ""
+        spread = f" ± {number(row['spread'][key], unsigned(key))}" if key in row["spread"] else ""
         return number(row["mean"].get(key), key) + spread
 
     def verdicts(row: dict[str, Any]) -> str:

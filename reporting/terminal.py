@@ -12,10 +12,14 @@ from ..evaluation.report import Judged, Report, Scored
 from .wording import (
     asked,
     columns_for,
+    differencing,
     duplicates_warning,
     number,
     over_retrains,
+    remaining,
     shortfall,
+    standing_out,
+    unsigned,
 )
 
 TONES = {"exact": "green", "consistent": "green", "residual": "red", "inconclusive": "yellow"}
@@ -42,7 +46,9 @@ def table(kind: str, rows: Sequence[Scored], metric: str | None = None) -> Table
     for title in columns.values():
         result.add_column(title.replace(" ", "\n", 1), justify="right")
     for row in rows:
-        cells = [number(row.metrics.get(k), k * (row.name != SPREAD)) for k in columns]
+        cells = [
+            number(row.metrics.get(k), unsigned(k) if row.name == SPREAD else k) for k in columns
+        ]
         verdict = [Text(row.verdict, TONES[row.verdict])] if isinstance(row, Judged) else []
         result.add_row(row.name, *cells, *verdict)
     return result
@@ -55,7 +61,8 @@ def print_report(report: Report) -> None:
     rows += [Scored(name=SPREAD, metrics=spread)] * bool(spread)
     say(asked(report.request), table(report.request.kind, rows, report.metric))
     for entry in report.candidates:
-        lines = [shortfall(entry.quality), *entry.reasons[:SHOWN_REASONS]]
+        lines = [remaining(entry), shortfall(entry.quality), *entry.reasons[:SHOWN_REASONS]]
+        lines += [standing_out(entry, report), differencing(entry, report)]
         say(f"{entry.name}: {entry.verdict}", *(f"  {line}" for line in lines if line))
     if report.start:
         say(report.start)

@@ -14,6 +14,8 @@ HEADLINES = {
     "residual": "traces remain",
     "inconclusive": "inconclusive",
 }
+TRACE = "trace/share"
+SHOWN_NAMES = 20
 ACCURACIES = {
     "accuracy/test": "Test acc.",
     "accuracy/retain": "Retain acc.",
@@ -41,14 +43,21 @@ COLUMNS = {
 
 def columns_for(kind: str, metric: str | None) -> dict[str, str]:
     own = {f"{metric}/test": f"Test {metric.replace('_', ' ')}"} if metric else {}
-    return own | COLUMNS[kind]
+    return {TRACE: "Trace"} | own | COLUMNS[kind]
 
 
 def number(value: float | None, name: str = "") -> str:
-    """Gaps carry their sign."""
+    """Gaps carry their sign, and traces are in per cent."""
     if value is None or value != value:
         return "–"
+    if name.startswith(("trace/share", "trace/low", "trace/high")):
+        return f"{round(100 * value)}%"
     return f"{round(value, 3) + 0.0:+.3f}" if "/gap" in name else f"{value:.3f}"
+
+
+def unsigned(name: str) -> str:
+    """The name under which `number` shows a metric's spread."""
+    return name.replace("/gap", "")
 
 
 def counted(count: int, one: str, many: str = "") -> str:
@@ -97,6 +106,40 @@ def headline(entry: Judged, report: Report) -> str:
     if entry.verdict == "residual" and not _is_trace(entry, report):
         return "differs from the references"
     return HEADLINES[entry.verdict]
+
+
+def remaining(entry: Judged) -> str | None:
+    """The trace in words. A retrain holds none, so its reading is only noise."""
+    if entry.trace is None or entry.exact:
+        return None
+    share, low, high = (
+        round(100 * v) for v in (entry.trace.share, entry.trace.low, entry.trace.high)
+    )
+    if share >= 0:
+        return f"{share}% of the trace remains ({low} to {high}%)."
+    where = "below a retrain's" if high < 0 else "which a retrain could give too"
+    return f"The trace reads {share}% ({low} to {high}%), {where}."
+
+
+def standing_out(entry: Judged, report: Report) -> str | None:
+    if not entry.exposed:
+        return None
+    who = "People" if report.request.has_people else "Records"
+    return f"{who} that stand out on their own: {listing(entry.exposed, SHOWN_NAMES)}."
+
+
+def differencing(entry: Judged, report: Report) -> str | None:
+    """No part of the verdict: a retrain gives this away too."""
+    area = entry.metrics.get("differencing/auc")
+    if area is None or report.request.kind == "classes" or not entry.changed:
+        return None
+    alone = report.controls[0].metrics.get("loss/auc", 0.5)
+    found = entry.metrics.get("differencing/tpr_at_1pct")
+    sure = "" if found is None else f", and finds {found:.0%} of them at 1% false positives"
+    return (
+        f"Someone who holds both the old and this model tells deleted records from unseen ones "
+        f"with an AUC of {area:.2f}{sure}. The old model alone gives {alone:.2f}, and chance 0.5."
+    )
 
 
 def what_was_done(entry: Judged) -> str:

@@ -6,6 +6,8 @@ from ..core.settings import Spec
 from .ledger import Asked
 from .typed import Typed
 
+RAN_TO_END = "The method ran to its end."
+
 
 class DataSummary(Typed):
     """Hashes of the rows with their options, of the rows alone, and of the split."""
@@ -151,6 +153,11 @@ class Manifest(Saved):
     def retrained(self) -> bool:
         """Whether the model was trained anew, with nothing chosen by the forgotten rows."""
         return self.exact or bool(self.doubts)
+
+    @property
+    def chosen(self) -> bool:
+        """Whether the monitor rows may have chosen the epoch or the settings."""
+        return not self.retrained and (bool(self.tuning) or self.stop_reason != RAN_TO_END)
 
     @property
     def data_paths(self) -> list[str]:

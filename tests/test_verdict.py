@@ -5,22 +5,29 @@ from hypothesis import strategies as st
 
 from vestige.auditing import evidence
 from vestige.auditing.comparison import Comparison, holm
+from vestige.auditing.findings import Findings
 from vestige.auditing.regime import mirage_reading
-from vestige.auditing.verdict import Findings, PassCriteria, decide
+from vestige.auditing.trace import Trace
+from vestige.auditing.verdict import PassCriteria, decide
+from vestige.core.errors import InputError
+from vestige.evaluation.looks import looks
 
 RETRAINS = [0.50, 0.51, 0.49, 0.52, 0.48]
-TEST = evidence.Test("t", "the test", None, "the test")
 
 
-def findings(value, retrains=RETRAINS, noise=1e-4):
-    result = Comparison.of(value, retrains, noise, 10**6)
-    return Findings({"t": TEST}, {"t": result}, {"t": result.p_different}, {})
+def findings(value, retrains=RETRAINS, noise=1e-4, trace=(0, 0.05), allowance=0):
+    test = evidence.Test("t", "the test", None, allowance=allowance)
+    result = Comparison.of(value, retrains, noise, 10**9)
+    trace = trace and Trace(
+        trace[0], trace[0] - 2 * trace[1], trace[0] + 2 * trace[1], trace[1], 99
+    )
+    return Findings({"t": test}, {"t": result}, trace=trace, advantage=0.31)
 
 
-def verdict(value, original=0.9, accuracy=0.8, references=5, **options):
+def verdict(value, original=0.9, accuracy=0.8, references=5, margin=0.05, alike=False, **options):
     controls = {"original": findings(original, **options)}
-    criteria = PassCriteria.of([TEST], controls, references, {"accuracy": (0.8, 0.02)})
-    judged = decide(findings(value, **options), {"accuracy/test": accuracy}, criteria)
+    criteria = PassCriteria.of(controls, references, {"accuracy": (0.8, 0.02)}, margin)
+    judged = decide(findings(value, **options), {"accuracy/test": accuracy}, criteria, True, alike)
     return judged.verdict, " ".join(judged.reasons)
 
 
@@ -38,6 +45,8 @@ def test_known_values():
         "inconclusive",
     ]
     assert holm([0.01, 0.04, 0.03]) == pytest.approx([0.03, 0.06, 0.06])
+    assert holm([0.01, 0.04, 0.03], [1, 8, 1]) == pytest.approx([0.05, 0.05, 0.05])
+    assert holm([0.01, 0.008, 0.03], [1, 8, 1]) == pytest.approx([0.02, 0.01, 0.03])
 
 
 @pytest.mark.parametrize(("count", "width"), [(3, 4.97), (6, 2.78), (8, 2.51)])
@@ -74,21 +83,37 @@ def test_holm_lies_between_the_raw_values_and_bonferroni(raw):
         ({"value": 0.5, "references": 2}, "inconclusive", "--references 6"),
         ({"value": 0.5, "accuracy": 0.1}, "inconclusive", "collapsed"),
         ({"value": 0.5, "accuracy": 0.77}, "inconclusive", "worse than a retrain"),
-        ({"value": 0.5, "noise": 0.003}, "inconclusive", "More forgotten and held-out rows"),
-        ({"value": 0.5, "retrains": [0.45, 0.5, 0.55]}, "inconclusive", "more references"),
+        ({"value": 0.5, "noise": 0.003}, "inconclusive", "too few for so narrow a --margin"),
+        ({"value": 0.5, "noise": 0.003, "margin": None}, "consistent", "within a quarter"),
+        ({"value": 0.5, "trace": None}, "inconclusive", "advantage of at most 31%"),
+        ({"value": 0.5, "trace": (0.1, 0.11)}, "inconclusive", "--references auto"),
+        ({"value": 0.5, "trace": (-0.1, 0.3)}, "inconclusive", "A retrain settles it"),
+        ({"value": 0.62, "allowance": 0.25}, "inconclusive", "merely trained another way"),
+        ({"value": 0.62, "allowance": 0.25, "alike": True}, "residual", "retained"),
+        ({"value": 0.7, "allowance": 0.25}, "residual", "retained"),
+        ({"value": 0.3, "allowance": 0.25}, "residual", "over-forgotten"),
+        ({"value": 0.8, "allowance": 0.25, "original": 0.5}, "inconclusive", "another way"),
+        ({"value": 0.5, "retrains": [0.45, 0.5, 0.55]}, "inconclusive", "More references"),
     ],
 )
 def test_each_reason_says_what_would_settle_it(options, expected, reason):
     name, reasons = verdict(**options)
     assert name == expected
     assert reason in reasons
+    assert "more forgotten" not in reasons.lower()
 
 
-def test_most_of_a_small_leak_is_not_consistent():
-    quiet = {"retrains": [0.5] * 6, "noise": 0.008**2, "original": 0.52}
-    assert verdict(0.52, **quiet)[0] == "residual"
-    assert verdict(0.514, **quiet)[0] == "inconclusive"
-    assert verdict(0.514, **quiet | {"original": 0.9})[0] == "consistent"
+@given(st.integers(6, 1000))
+def test_the_looks_of_auto_spend_the_error_rate_once(most):
+    counts, rates = zip(*looks("auto", most), strict=True)
+    assert (counts[0], counts[-1]) == (6, most)
+    assert list(counts) == sorted(set(counts))
+    assert sum(rates) == pytest.approx(0.05)
+
+
+def test_a_budget_below_the_first_look_is_refused():
+    with pytest.raises(InputError, match="max_references"):
+        looks("auto", 3)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """References and a verdict for your own script, without run folders."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
 from ..auditing import Undefined
+from ..auditing.comparison import MIN_REFERENCES
 from ..auditing.membership import attack_auc
 from ..auditing.metrics import accuracy_metrics
 from ..auditing.statistics import SIGNIFICANT, combine
@@ -15,14 +16,15 @@ from ..datamodules import DataModule
 from ..evaluation.auditor import Auditor
 from ..evaluation.judging import decide_on, earlier_auditors
 from ..evaluation.quality import recipe_doubt
+from ..evaluation.replay import is_blind
 from ..evaluation.report import Judged
 from ..evaluation.start import doubted, examine_start
-from ..lightning_modules import Classifier
+from ..lightning_modules import Classifier, Unlearner
 from ..lightning_modules.outcome import Outcome
 from ..lightning_modules.refitting import as_before
 from ..networks.notes import note, noted
 from ..networks.outputs import find_task
-from ..networks.running import device_of
+from ..networks.running import copy_of, device_of
 from ..recipes.trainers import device_for, fit, side_trainer, split_options
 from ..store.hashing import derive_seed, digest
 from ..store.manifest import Start
@@ -73,12 +75,14 @@ def judge(
     original: nn.Module,
     references: Sequence[nn.Module] = (),
     attest: str | None = None,
+    method: Callable[[nn.Module], Unlearner] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """A candidate's entry as in `report.json`: `verdict`, `reasons`, `tests` and `metrics`.
 
     `attest` states that references which you trained yourself never saw the forgotten rows,
-    and nor did the weights that a `Retrain` started from.
+    and nor did the weights that a `Retrain` started from. `method` builds the method that made
+    `network`, as `Regrow` does; one that reads no forgotten row is then run on the references too.
     """
     if len(data.rows.forget) == 0:
         raise InputError("judge needs the request: pass data.forgetting(...).")
@@ -87,6 +91,9 @@ def judge(
         find_task(model, data.example_for(model), data.num_classes)
     auditor = Auditor(data, original, references, device=device_of(network), **options)
     outputs = auditor.observe(network)
+    if method and len(references) >= MIN_REFERENCES:
+        auditor.score(_after(method, references, data), outputs.peers)
+        auditor.original_is_plain = data.rows.history()[-2].before is None
     start = _start_of(auditor, attest)
     remedy = "Train the references as the original was trained."
     auditor.doubt(
@@ -102,6 +109,20 @@ def judge(
     rechecks = [Judged(**vars(judgement)).plain() for judgement in decision.earlier]
     about = {"start": start.basis, "twins": data.duplicates(), "earlier": rechecks}
     return decision.entry(**auditor.describe(outputs)).plain() | about
+
+
+def _after(
+    method: Callable[[nn.Module], Unlearner], references: Sequence[nn.Module], data: DataModule
+) -> Iterator[nn.Module]:
+    for number, reference in enumerate(references):
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(derive_seed("replay", number))
+            module = method(copy_of(reference))
+            if not is_blind(type(module)):
+                return
+            module.seed = derive_seed("replay", number)
+            fit(side_trainer({}, f"reference {number + 1}"), module, data)
+        yield module.network.eval()
 
 
 def _start_of(auditor: Auditor, attest: str | None) -> Start:

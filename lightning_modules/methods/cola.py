@@ -23,6 +23,7 @@ class COLA(GradientUnlearner):
     align_factor: float = 1.0
     temperature: float = 0.07
 
+    blind = True
     kinds = ("classes",)
     needs_head = True
     needs_untrained = True

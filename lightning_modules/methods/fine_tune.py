@@ -11,4 +11,5 @@ class FineTune(GradientUnlearner):
     weight_decay: float = 0.0005
     momentum: float = 0.9
 
+    blind = True
     presets = {"records": {"epochs": 10, "lr": 0.05, "weight_decay": 0.005}}

@@ -29,6 +29,7 @@ class Fisher(OneShotUnlearner):
     alpha: float = 5e-07
     rows: int | None = 1000
 
+    blind = True
     search = {"alpha": (1e-9, 1e-4)}
     needs_head = True
 

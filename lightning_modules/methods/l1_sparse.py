@@ -20,6 +20,7 @@ class L1Sparse(GradientUnlearner):
     weight_decay: float = 5e-4
     alpha: float = 5e-4
 
+    blind = True
     presets = {"records": {"epochs": 10, "lr": 0.1, "alpha": 0.001}}
     search = {"lr": (1e-3, 0.3), "alpha": (1e-5, 1e-2)}
 

@@ -23,6 +23,7 @@ class LastLayers(GradientUnlearner):
     k: int = 2
     reinitialise: bool = True
 
+    blind = True
     presets = {"records": {"epochs": 10}}
     needs_untrained = True
 

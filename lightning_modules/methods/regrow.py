@@ -40,6 +40,7 @@ class Regrow(GradientUnlearner):
     keep: float = 0.8
     stride: float = 0.05
 
+    blind = True
     search = {"stride": (0.01, 0.2), "keep": (0.1, 1)}
     needs_head = True
     needs_untrained = True

@@ -9,6 +9,7 @@ from ...core.errors import InputError
 from ...datamodules import Batch, DataModule, Pass, Split
 from ...datamodules.eval_sets import eval_set_of
 from ...networks import evaluating
+from ...networks.notes import note
 from ...networks.running import forward
 from ...store.files import snapshot
 from ..losses import divergence
@@ -93,6 +94,7 @@ class SCRUB(GradientUnlearner):
             self.network.load_state_dict(
                 self.resume_state["states"][self.resume_state["rewound_to"]]
             )
+            note(self.network, chosen=True)
 
     def _remember(self) -> None:
         if self.rewind:

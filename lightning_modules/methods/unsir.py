@@ -32,6 +32,7 @@ class UNSIR(GradientUnlearner):
     noise_rows: int = 256
     rows_per_class: int = 1000
 
+    blind = True
     kinds = ("classes",)
     needs_input_gradients = True
 

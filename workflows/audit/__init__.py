@@ -7,40 +7,43 @@ from statistics import mean
 from typing import Any
 
 from ...auditing import Outputs
+from ...auditing.comparison import MIN_REFERENCES
 from ...auditing.evidence import record_test
 from ...auditing.membership import attack_metrics
 from ...auditing.metrics import Diagnostics
-from ...auditing.verdict import TOLERANCE
+from ...core.errors import InputError, RunError
 from ...evaluation import references as extra
 from ...evaluation import ulira as u_lira
 from ...evaluation.auditor import Auditor, check_margin
 from ...evaluation.case import Candidate, Case, case_of_runs
 from ...evaluation.exposure import exposure_changes
-from ...evaluation.judging import Decision, decide_on, earlier_auditors
+from ...evaluation.judging import Decision, decide_on, earlier_auditors, is_open
+from ...evaluation.looks import MOST_REFERENCES, Count, announce, looks
 from ...evaluation.quality import recipe_doubt
+from ...evaluation.replay import Replay
 from ...evaluation.report import Judged
 from ...evaluation.start import start_of
 from ...lightning_modules.outcome import Outcome
 from ...networks import preprocessing_of
 from ...recipes.choice import check_metric
-from ...recipes.options import learning_options
 from ...recipes.trained import describe
-from ...recipes.trainers import device_for, exclusive, placed, placement
+from ...recipes.trainers import device_for, exclusive, placement
 from ...store.files import read_json, write_json
 from ...store.run import PREPROCESSING, Run
 from ...store.tables import write_csv
 from .writing import note_verdicts, report_of, tables_of, write_page
 
 # Raise this when the checks change, so that an old report is never served as a new one.
-CHECKS = 3
+CHECKS = 4
 
 
 def audit(
     runs: Sequence[Path | str] | Case,
     out: Path | str,
     *,
-    references: int = extra.REFERENCES,
-    margin: float = TOLERANCE,
+    references: Count = extra.REFERENCES,
+    max_references: int = MOST_REFERENCES,
+    margin: float | None = None,
     ulira: int = 0,
     attest: str | None = None,
     metric: str | None = None,
@@ -53,16 +56,17 @@ def audit(
     case = runs if isinstance(runs, Case) else case_of_runs(runs, data)
     trainer, diagnostics = trainer or {}, diagnostics or Diagnostics()
     recipe, dataset, device = case.recipe, case.data, device_for(trainer)
-    extra.check_count(references)
-    u_lira.check_ulira(ulira, dataset.rows.kind, references, all(c.run for c in case.candidates))
+    steps = looks(references, max_references)
+    u_lira.check_ulira(ulira, dataset.rows.kind, steps[0][0], all(c.run for c in case.candidates))
     check_margin(margin)
     check_metric(metric)
     original = case.network_before(-1)
     if not any(len(rows.forget) for rows in dataset.rows.history()):
-        references = ulira = 0
+        references, ulira, steps = 0, 0, looks(0)
 
     config = {
         "references": references,
+        "max_references": max_references,
         "margin": margin,
         "ulira": ulira,
         "attest": attest,
@@ -88,7 +92,15 @@ def audit(
         return read_json(folder.path / "report.json")
 
     with exclusive(folder, trainer):
-        retrains = extra.references(recipe, dataset, references, trainer)
+        replays = {c.name: _blind_method(c, case, trainer) for c in case.candidates}
+        if references == "auto" and placement(trainer)[0] == 0:
+            methods = (
+                c.run.manifest.cost.seconds for c in case.candidates if c.run and replays[c.name]
+            )
+            announce(
+                [count for count, _ in steps], case.retrain_seconds(), sum(filter(None, methods))
+            )
+        retrains = extra.references(recipe, dataset, steps[0][0], trainer)
         shadows = extra.shadows(recipe, dataset, trainer) if references else []
         if placement(trainer)[0] > 0:
             # The other ranks were only there to train their share.
@@ -101,6 +113,7 @@ def audit(
             head=recipe.head,
             metric=metric or recipe.metric,
             cached=True,
+            original_is_plain=case.original_is_plain,
         )
         outputs = {c.name: auditor.observe(c.network) for c in case.candidates}
         trained = original or case.candidates[0].network
@@ -109,8 +122,17 @@ def audit(
         doubts = [start.doubt, *(d for c in case.candidates for d in c.doubts(attest))]
         shared = dict.fromkeys(d.reason for d in doubts if d and d.answer != "erase")
         auditor.doubt(*shared, _adopted_recipe_doubt(case, auditor))
-        steps = enumerate(dataset.rows.history()[1:-1])
-        originals = [case.network_before(k) if len(rows.forget) else None for k, rows in steps]
+        for count, alpha in steps:
+            retrains = extra.references(recipe, dataset, count, trainer)
+            auditor.look_again(networks := extra.Networks(retrains), alpha)
+            for name, replay in replays.items():
+                replays[name] = (
+                    replay if replay and _add_peers(outputs[name], replay, auditor) else None
+                )
+            if not any(is_open(c.network, outputs[c.name], auditor) for c in case.candidates):
+                break
+        before = enumerate(dataset.rows.history()[1:-1])
+        originals = [case.network_before(k) if len(rows.forget) else None for k, rows in before]
         earlier = earlier_auditors(auditor, originals)
         if ulira:
             seconds = sum(c.run.manifest.cost.seconds or 0 for c in case.candidates if c.run)
@@ -154,6 +176,26 @@ def audit(
     return report.plain()
 
 
+def _blind_method(candidate: Candidate, case: Case, trainer: dict[str, Any]) -> Replay | None:
+    run, rows = candidate.run, case.data.rows
+    if not (run and run.manifest.status == "done" and run.manifest.changed and len(rows.forget)):
+        return None
+    replay = Replay.of(case.recipe, run.manifest, trainer)
+    return replay if replay.is_blind else None
+
+
+def _add_peers(outputs: Outputs, replay: Replay, auditor: Auditor) -> bool:
+    """Where the method fails on a reference, the plain references serve."""
+    if len(auditor.references) < MIN_REFERENCES:
+        return False
+    try:
+        networks = replay.on_references(auditor.references, auditor.data, len(outputs.peers))
+        auditor.score(networks, outputs.peers)
+    except (InputError, RunError):
+        outputs.peers.clear()
+    return bool(outputs.peers)
+
+
 def _adopted_recipe_doubt(case: Case, auditor: Auditor) -> str | None:
     """The options given to `adopt` are only a claim. The oldest model that is left tests it."""
     left = [k for k, run in enumerate(case.parents) if run]
@@ -183,17 +225,15 @@ def _judge(
 ) -> tuple[Judged, Decision]:
     about, tests = candidate.about() | auditor.describe(outputs), []
     if ulira and candidate.run:
-        manifest = candidate.run.manifest
-        method, given = manifest.method, manifest.method["init_args"]
-        if "stop_after" in given and not given.get("rewind"):
-            method = method | {"init_args": given | {"stop_after": manifest.epoch}}
-        options = learning_options(manifest.trainer) | placed(trainer)
-        scores = u_lira.fit_ulira(auditor, case.recipe, method, ulira, options)
+        replay = Replay.of(case.recipe, candidate.run.manifest, trainer)
+        scores = u_lira.fit_ulira(auditor, replay, ulira)
         # Each method has an attack of its own, which the retrains must face too.
         attack = f"ulira-{candidate.name}"
-        for model in (outputs, *auditor.retrains):
+        for model in (outputs, *outputs.peers, *auditor.retrains):
             model.memo[attack] = scores(model)
-        tests = [record_test(auditor.eval_set, attack, "the U-LiRA attack", bounded=False)]
+        tests = [
+            record_test(auditor.eval_set, attack, "the U-LiRA attack", weight=3, bounded=False)
+        ]
         found = attack_metrics(auditor.eval_set, outputs, (), [attack])
         about["metrics"] |= {name.replace(attack, "ulira"): value for name, value in found.items()}
     exact = trusted and Outcome.of(candidate.network).exact

@@ -93,13 +93,9 @@ def tables_of(
 ) -> dict[str, list[dict[str, Any]]]:
     if auditor.eval_set.classes or len(case.data.rows.forget) == 0:
         return {}
-    models = (
-        {"original": (auditor.original, auditor.controls["original"])} if auditor.original else {}
-    )
-    records = record_rows(
-        auditor, models | {c.name: (c.network, outputs[c.name]) for c in case.candidates}
-    )
-    return {"records": records, "people": person_rows(records)}
+    models = {name: one for name, one in auditor.controls.items() if name == "original"} | outputs
+    records = record_rows(auditor, models)
+    return {"records": records, "people": person_rows(records, auditor, models)}
 
 
 def note_verdicts(case: Case, report: Report, folder: Run) -> None:
@@ -119,6 +115,7 @@ def _request(entry: Entry, auditor: Auditor) -> Audited:
     rows = auditor.data.rows
     return Audited(
         **entry.asked.updated(erased_rows=rows.erased).plain(),
+        has_people=auditor.data.records.groups is not None,
         audited_rows=len(rows.forget) and len(auditor.eval_set.forget) - auditor.unaudited,
         held_out_rows=len(rows.forget) and len(auditor.eval_set.unseen_like_forget),
     )
@@ -156,6 +153,9 @@ def write_page(
 
     earlier = [one.updated(request=shown(one.request)) for one in report.earlier]
     report = report.updated(
-        twins=hide(report.twins), request=shown(report.request), earlier=earlier
+        twins=hide(report.twins),
+        request=shown(report.request),
+        earlier=earlier,
+        candidates=[entry.updated(exposed=hide(entry.exposed)) for entry in report.candidates],
     )
     write_report(folder, report, tables, draw_all(material) if len(case.data.rows.forget) else [])

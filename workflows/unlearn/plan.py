@@ -15,6 +15,7 @@ from ...callbacks import (
     MembershipAudit,
     RepresentationAudit,
     StopWhenForgotten,
+    TraceAudit,
 )
 from ...callbacks.tuning import tune_method
 from ...core.errors import InputError, listing
@@ -32,7 +33,7 @@ from ...recipes.trained import Trained
 from ...recipes.trainers import device_for, fit, placement, run_trainer, split_options
 from ...recipes.training import Job
 from ...store.files import write_text
-from ...store.manifest import Cost
+from ...store.manifest import RAN_TO_END, Cost
 from ...store.run import Run
 
 
@@ -145,9 +146,14 @@ class Plan:
         def membership() -> MembershipAudit:
             return MembershipAudit(extra.Networks(retrains), shadows, cache=True)
 
+        def scoring() -> TraceAudit:
+            if data.rows.classes:
+                return TraceAudit(extra.Networks(retrains), layers=recipe.layers, cache=True)
+            return membership()
+
         tuning = None
         if self.tune:
-            tuning = tune_method(build, membership, options, self.trials, run.manifest.identity)
+            tuning = tune_method(build, scoring, options, self.trials, run.manifest.identity)
         method, fed = build(tuning["options"] if tuning else {})
         history, stopper = History(run.path / "metrics.csv"), self._stopper(method)
         history.references, history.cache = extra.Networks(retrains), True
@@ -209,7 +215,7 @@ def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, A
         epoch = method.resume_state["rewound_to"]
         reason = "The method ran to its end, and then rewound."
     else:
-        reason = stopper.reason if stopper and stopped else "The method ran to its end."
+        reason = stopper.reason if stopper and stopped else RAN_TO_END
     return {"epoch": epoch, "stop_reason": reason}
 
 
