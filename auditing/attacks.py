@@ -78,9 +78,10 @@ def calibrated_margin(own: np.ndarray, references: Scores) -> np.ndarray:
     return own - _need(references, 1).mean
 
 
-def differencing(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """How far each margin fell between two models, each in units of its own deviation."""
-    return before / max(before.std(), 1e-12) - after / max(after.std(), 1e-12)
+def differencing(before: np.ndarray, after: np.ndarray, unseen: slice) -> np.ndarray:
+    """How far each old margin lies above what the new one predicts, going by the unseen rows."""
+    centred = after[unseen] - after[unseen].mean()
+    return before - after * (centred @ before[unseen]) / max(centred @ centred, 1e-12)
 
 
 def _spread(margins: Scores) -> np.ndarray:

@@ -27,6 +27,7 @@ class Test:
         blind: Its value for a model that never saw the data, where that needs no references.
         directed: Whether the sign of a gap tells retained from over-forgotten.
         calibrated: Whether it reads the references' outputs at all.
+        z_score: Whether its value is in standard errors.
         allowance: For a test without placebos, the share of the original's gap that another
             way of training may explain.
     """
@@ -39,6 +40,7 @@ class Test:
     blind: float | None = None
     directed: bool = True
     calibrated: bool = False
+    z_score: bool = False
     allowance: float = 0
 
 

@@ -16,17 +16,13 @@ ALPHA = 0.05
 PERSON, UNSIGNED = "trace/person", "trace/unsigned"
 
 
-def _filter_test(name: str, title: str, weight: float, directed: bool = True) -> Test:
-    """The matched filter measures it, in standard errors."""
-    title = f"the z score of {title}"
-    return Test(name, title, NotImplemented, weight, bounded=False, directed=directed)
-
-
+# The matched filter measures these.
+_z_test = partial(Test, measure=NotImplemented, bounded=False, z_score=True)
 FILTER_TESTS = (
-    _filter_test("trace", "the trace", 10),
-    _filter_test(PERSON, "the most exposed person or record", 12),
-    _filter_test(UNSIGNED, "the trace without its sign", 3, directed=False),
-    _filter_test("trace/relearned", "the trace after retraining briefly", 3),
+    _z_test("trace", "the trace", weight=10),
+    _z_test(PERSON, "the trace of the most exposed person or record", weight=12),
+    _z_test(UNSIGNED, "the trace without its sign", weight=3, directed=False),
+    _z_test("trace/relearned", "the trace after retraining briefly", weight=3),
 )
 
 

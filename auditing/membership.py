@@ -76,10 +76,19 @@ def differencing_metrics(eval_set: EvalSet, outputs: Outputs, original: Outputs 
     def falls() -> np.ndarray:
         if original is None:
             raise Undefined("the original model is not available")
+        if len(eval_set.unseen_like_forget) == 0:
+            raise Undefined("there are no such rows to score")
         scores = np.full(len(eval_set.rows), np.nan)
         before, after = (margins_of(eval_set, model) for model in (original, outputs))
-        scores[eval_set.attacked] = attacks.differencing(before, after)
-        return scores
+        unseen = slice(len(eval_set.forget), None)
+        scores[eval_set.attacked] = attacks.differencing(before, after, unseen)
+        # Where the new model remembers too, the attacker does better with the old one alone.
+        return max(
+            (scores, attack_scores("loss", eval_set, original, ())),
+            key=lambda s: (
+                auc(s, eval_set.forget, eval_set.unseen_like_forget, eval_set.labels).value
+            ),
+        )
 
     with suppress(Undefined):
         outputs.remember("differencing", falls)

@@ -169,13 +169,13 @@ def _table(found: Findings, criteria: PassCriteria, accusers: list[str]) -> list
     for name, result in found.results.items():
         test, margin = found.tests[name], criteria.margin if found.tests[name].bounded else None
         share = result.gap / scales[name] if name in scales else None
-        if name.startswith("trace") and not test.allowance:
+        if test.z_score:
             # Each z score has its own model's noise for a unit, so their ratio is no share.
             share = found.trace.share if found.trace and name == "trace" else None
         table.append(
             TestResult(
                 name,
-                test.title,
+                test.title + " (z score)" * test.z_score,
                 result.value,
                 result.reference_mean,
                 result.gap,
@@ -206,6 +206,9 @@ def _harm(metrics: Mapping[str, float], criteria: PassCriteria) -> list[str]:
 
 def _figures(found: Findings, name: str, against: str) -> str:
     result, title = found.results[name], found.tests[name].title
+    if found.tests[name].z_score:
+        side = "above" if result.gap > 0 else "below"
+        return f"{title} lies {abs(result.gap):.1f} standard errors {side} the references'"
     return f"{title} is {result.value:.3f}, against {result.reference_mean:.3f} {against}"
 
 

@@ -15,6 +15,7 @@ from torch import nn
 from vestige.callbacks import LogUpdates
 from vestige.core.errors import InputError
 from vestige.datamodules import Digits, InMemory, Records
+from vestige.evaluation.replay import is_blind
 from vestige.lightning_modules import (
     SCRUB,
     Amnesiac,
@@ -130,9 +131,12 @@ def test_every_option_has_an_effect(name, field):
     assert not same(state(usual.network), state(other.network))
 
 
-@pytest.mark.parametrize(
-    "name", ["Retrain", "FineTune", "Fisher", "UNSIR", "L1Sparse", "LastLayers", "COLA", "Regrow"]
-)
+def test_a_subclass_must_say_itself_that_it_is_blind():
+    assert is_blind(FineTune)
+    assert not is_blind(type("Mine", (FineTune,), {}))
+
+
+@pytest.mark.parametrize("name", [n for n, cls in METHODS.items() if cls.exact or is_blind(cls)])
 def test_the_forget_set_is_never_read(name):
     data = request_for(name)
     x = data.records.x.copy()

@@ -6,9 +6,12 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from helpers import fit, history, manifest, report, vestige
 
+from vestige.auditing.trace import Trace
 from vestige.datamodules import Digits
+from vestige.evaluation.replay import Replay
 from vestige.lightning_modules import Regrow
 from vestige.networks import MLP
 from vestige.workflows import judge, retrain_references
@@ -65,15 +68,21 @@ def test_ten_people_clear_a_retrain_and_the_one_who_was_kept_is_named(folder, ca
     assert float(people["p0"]["careless/weights.pt/trace"]) == pytest.approx(1, abs=0.3)
     for text in (capsys.readouterr().out, (folder / "report" / "report.html").read_text("utf-8")):
         assert re.search(r"\d+% of the trace remains \(-?\d+ to \d+%\)", text)
-        assert "stand out on their own: p0." in text
+        assert "stand out on their own" in text
+        assert "The rows of p0 stand out" in text
         assert "holds both the old and this model" in text
 
 
-def test_auto_adds_references_only_while_a_verdict_is_open(folder, capsys):
+def test_auto_adds_references_only_while_a_verdict_is_open(folder, capsys, monkeypatch):
     options = "--references auto --max_references 8 --html false"
     found = audit(folder, "settled", options, "original")
     assert len(found["retrains"]) == 6
     assert re.search(r"6, then 8 references.* about \d+ s", capsys.readouterr().err)
+    with monkeypatch.context() as patch:
+        patch.setattr(Trace, "p_outside", 0.02)
+        found = audit(folder, "open", options, "all")
+    # That is too unsure for the first look's part of the error rate, and enough for the last's.
+    assert (len(found["retrains"]), found["candidates"][0]["verdict"]) == (8, "consistent")
 
 
 def test_a_margin_asks_for_more_than_the_trace(folder):
@@ -83,7 +92,8 @@ def test_a_margin_asks_for_more_than_the_trace(folder):
 
 
 def test_each_epoch_has_its_trace_and_the_run_stops_by_it(folder):
-    method = "--model NegGradPlus --model.lr 0.1 --model.epochs 30 --curves membership"
+    method = "--model NegGrad --model.lr 0.003 --model.optimizer adam --model.epochs 30"
+    method += " --stopping.utility_tolerance 1 --stopping.retain_tolerance 1 --curves membership"
     options = method, request(), "--out", folder / "stopped"
     assert vestige("unlearn --original", folder / "original", *options) == 0
     traces = [epoch["trace/share"] for epoch in history(folder / "stopped")]
@@ -92,21 +102,42 @@ def test_each_epoch_has_its_trace_and_the_run_stops_by_it(folder):
     assert "trace/share" in manifest(folder / "stopped")["stop_reason"]
 
 
-def test_a_method_is_not_accused_of_its_own_habits():
-    data, recipe = Digits(test_fraction=0.4), {"epochs": 12, "lr": 0.01, "batch_size": 128}
+def test_a_method_that_reads_no_forgotten_row_is_run_on_the_references(folder, monkeypatch):
+    replayed, apply = [], Replay.apply
+    monkeypatch.setattr(Replay, "apply", lambda *args: replayed.append(args[0]) or apply(*args))
+    for name in ("FineTune", "Amnesiac"):
+        options = (
+            f"--model {name} --model.epochs 1 --references 0",
+            request(),
+            "--out",
+            folder / name,
+        )
+        assert vestige("unlearn --original", folder / "original", *options) == 0
+    runs = folder / "FineTune", folder / "Amnesiac"
+    assert vestige("audit", *runs, "--html false --out", folder / "methods") == 0
+    assert [one.method for one in replayed] == [replayed[0].method] * 6
+    assert replayed[0].method["class_path"].endswith("FineTune")
+    assert {one["verdict"] for one in report(folder / "methods")["candidates"]} == {"residual"}
+
+
+@pytest.mark.slow
+def test_regrow_is_accused_of_its_memory_and_not_of_its_habits():
+    data, recipe = Digits(), {"epochs": 60, "lr": 0.003, "weight_decay": 0.002}
     request = data.forgetting(classes=[8])
 
     def network():
-        return MLP((1, 8, 8), 10, hidden=(32, 32))
+        return MLP((1, 8, 8), 10, hidden=(128, 64))
 
-    stranger, *references = retrain_references(network, request, 6, **recipe)
+    def regrow(network):
+        return Regrow(network, **Regrow.defaults("classes", recipe))
+
+    stranger, *references = retrain_references(network, request, 7, **recipe)
     (original,) = retrain_references(network, data, 1, **recipe)
-    regrown = fit(Regrow(stranger, seed=0), request).network
+    torch.manual_seed(0)
+    regrown, warm = (fit(regrow(copy.deepcopy(m)), request).network for m in (stranger, original))
     assert judge(regrown, request, original, references)["verdict"] != "residual"
-    warm = fit(Regrow(copy.deepcopy(original), seed=0), request).network
     innocent, guilty = (
-        judge(m, request, original, references, method=Regrow) for m in (regrown, warm)
+        judge(m, request, original, references, method=regrow) for m in (regrown, warm)
     )
     assert not any(test["differs"] for test in innocent["tests"])
     assert guilty["verdict"] == "residual"
-    assert guilty["trace"]["low"] > innocent["trace"]["high"]

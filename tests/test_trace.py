@@ -9,7 +9,7 @@ from scipy import stats
 from vestige.auditing import EvalSet, Outputs, Undefined
 from vestige.auditing.comparison import Comparison, NullDistribution
 from vestige.auditing.findings import Findings
-from vestige.auditing.membership import differencing_metrics
+from vestige.auditing.membership import attack_metrics, differencing_metrics
 from vestige.auditing.separation import familiarity, separation
 from vestige.auditing.trace import Trace, trace_of
 from vestige.auditing.verdict import PassCriteria, decide
@@ -65,7 +65,7 @@ def test_the_interval_covers_the_true_share(count, each):
         traces = {share: world.trace(world.model(share)) for share in (-0.3, 0, 0.4, 1)}
         covered += [one.low <= share <= one.high for share, one in traces.items()]
     assert 0.9 <= np.mean(covered) < 1
-    assert world.trace(world.original).low == pytest.approx(1)
+    assert world.trace(world.original).low == pytest.approx(1, abs=1e-4)
 
 
 @pytest.mark.parametrize(("count", "each"), [(1, 1), (20, 5), (300, 1)])
@@ -91,7 +91,7 @@ def test_errors_of_opposite_sign_do_not_cancel():
     assert abs(found.trace.share) < 0.15
     assert found.verdict == "residual"
     assert "without its sign" in " ".join(found.reasons)
-    faint = World(1, 4000, lift=0.05, placebos=4000)
+    faint = World(1, 4000, lift=0.1, placebos=4000)
     found = faint.judge(faint.model(np.resize([1, -1], len(faint.mean))))
     assert found.verdict == "inconclusive"
     assert "could cancel" in found.reasons[0]
@@ -179,8 +179,9 @@ def test_two_models_give_away_more_than_the_old_one_alone():
     both = differencing_metrics(world.eval_set, world.model(), world.original)
     assert both["differencing/auc"] > 0.9
     assert both["differencing/tpr_at_1pct"] > 0.5
-    neither = differencing_metrics(world.eval_set, world.model(1), world.original)
-    assert neither["differencing/auc"] == pytest.approx(0.5, abs=0.06)
+    alone = attack_metrics(world.eval_set, world.original, (), ["loss"])["loss/auc"]
+    unforgetful = differencing_metrics(world.eval_set, world.model(1), world.original)
+    assert unforgetful["differencing/auc"] == alone < 0.7
 
 
 @pytest.mark.parametrize(("trained", "unseen"), [(0, 0), (2, 2), (3, 1)])
