@@ -91,7 +91,8 @@ def levels(
     for name in dict.fromkeys(["accuracy", *measures(metric)]):
         values = [one[f"{name}/test"] for one in references if f"{name}/test" in one]
         if values and len(values) == len(references):
+            spread = float(np.std(values, ddof=1)) if len(values) > 1 else 0
             # A rare class makes the other measures differ much more from seed to seed.
-            spread = np.std(values, ddof=1) if name != "accuracy" and len(values) > 1 else 0
-            found[name] = float(np.mean(values)), TOLERANCE + 2 * float(spread)
+            allowed = max(TOLERANCE, 3 * spread) if name == "accuracy" else TOLERANCE + 2 * spread
+            found[name] = float(np.mean(values)), allowed
     return found

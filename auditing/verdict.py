@@ -11,7 +11,7 @@ from .trace import NO_SIGNAL, Trace
 Verdict = Literal["exact", "consistent", "residual", "inconclusive"]
 COLLAPSE = 0.5
 # In standard errors.
-CLEARLY_BELOW = 3
+CLEARLY_BELOW, NEARLY_ACCUSED = 3, 2.5
 MOST_NAMED, MOST_LISTED = 5, 100
 MORE = "More references may settle it: try --references auto."
 RETRAIN = "A retrain settles it, with the verdict exact."
@@ -131,11 +131,7 @@ def decide(
         )
     doubts = harm + criteria.obstacles
     if differing:
-        doubts.append(
-            f"It differs from the references: {_figures(found, differing[0], 'for them')}. A model "
-            "that never saw the rows, and was merely trained another way, can differ as much. "
-            + (MORE if found.trace and abs(found.trace.share) > 0.25 else RETRAIN)
-        )
+        doubts.append(_excused(found, differing[0], excused))
     if doubts := doubts or _wide_trace(found, criteria) + _wide_gaps(found, criteria.margin):
         return judgement("inconclusive", doubts)
     quality = " and ".join(name.replace("_", " ") for name in criteria.utility)
@@ -146,6 +142,19 @@ def decide(
         f"It matches the retrains in {quality}.",
     ]
     return judgement("consistent", reasons)
+
+
+def _excused(found: Findings, name: str, allowances: dict[str, float]) -> str:
+    beyond = (
+        (abs(found.results[n].gap) - most) / found.results[n].error
+        for n, most in allowances.items()
+        if n in found.results
+    )
+    return (
+        f"It differs from the references: {_figures(found, name, 'for them')}. A model that never "
+        "saw the rows, and was merely trained another way, can differ as much. "
+        + (MORE if max(beyond) > NEARLY_ACCUSED else RETRAIN)
+    )
 
 
 def _no_signal(original: Findings, unit: str) -> str:
