@@ -73,6 +73,18 @@ def normal_scores(margins: np.ndarray) -> np.ndarray:
     return ndtri((rankdata(margins) - 0.5) / len(margins))
 
 
+def without_gaps(margins: np.ndarray) -> np.ndarray:
+    """In the same order, with wide gaps closed.
+
+    A probability of 0 or 1 gives an arbitrary margin, and a few of those would outweigh the rest.
+    """
+    values, places = np.unique(margins, return_inverse=True)
+    widest = np.ptp(np.quantile(np.unique(values.round(3)), [0.25, 0.75])) / 2
+    closed = np.r_[0, np.minimum(np.diff(values), widest or np.inf).cumsum()]
+    nearest = np.abs(values).argmin()
+    return (closed - closed[nearest] + values[nearest])[places]
+
+
 def calibrated_margin(own: np.ndarray, references: Scores) -> np.ndarray:
     """e: how far a row ranks above its place in the references. Both hold normal scores."""
     return own - _need(references, 1).mean
@@ -80,6 +92,7 @@ def calibrated_margin(own: np.ndarray, references: Scores) -> np.ndarray:
 
 def differencing(before: np.ndarray, after: np.ndarray, unseen: slice) -> np.ndarray:
     """How far each old margin lies above what the new one predicts, going by the unseen rows."""
+    before, after = without_gaps(before), without_gaps(after)
     centred = after[unseen] - after[unseen].mean()
     return before - after * (centred @ before[unseen]) / max(centred @ centred, 1e-12)
 

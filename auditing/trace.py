@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from .arrays import Metrics, Undefined
-from .attacks import logit_margin
+from .attacks import logit_margin, without_gaps
 from .comparison import MIN_REFERENCES, TOO_FEW, Comparison
 from .eval_set import EvalSet, Outputs
 from .evidence import class_views
@@ -103,9 +103,7 @@ class RecordTrace:
         self.own = self.deviation(outputs)
 
     def deviation(self, model: Outputs) -> np.ndarray:
-        if not np.isfinite(found := self._margins(model)).all():
-            raise Undefined("the model's outputs are not finite")
-        return self.filter.deviation(found)
+        return self.filter.deviation(self._margins(model))
 
     def trace(self, original: Outputs) -> Trace:
         before, total = self.deviation(original), self.filter.total
@@ -127,7 +125,9 @@ class RecordTrace:
         return model.memo[RELEARNED][self.eval_set.traced]
 
     def _margins(self, model: Outputs) -> np.ndarray:
-        return self._all(model)[self._used]
+        if not np.isfinite(found := self._all(model)[self._used]).all():
+            raise Undefined("the model's outputs are not finite")
+        return without_gaps(found) if len(found) else found
 
 
 @dataclass(frozen=True)

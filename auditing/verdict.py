@@ -6,14 +6,15 @@ from typing import Literal
 
 from .comparison import MIN_REFERENCES
 from .findings import PERSON, UNSIGNED, Findings
-from .trace import NO_SIGNAL, Trace
+from .trace import NO_SIGNAL, QUARTER, Trace
 
 Verdict = Literal["exact", "consistent", "residual", "inconclusive"]
 COLLAPSE = 0.5
+USELESS_BOUND = 0.95
 # In standard errors.
 CLEARLY_BELOW, NEARLY_ACCUSED = 3, 2.5
 MOST_NAMED, MOST_LISTED = 5, 100
-MORE = "More references may settle it: try --references auto."
+MORE = "More references may settle it"
 RETRAIN = "A retrain settles it, with the verdict exact."
 
 
@@ -26,6 +27,7 @@ class PassCriteria:
         margin: If given, each bounded test's gap must be shown to lie within it too.
         obstacles: Why no model can be called consistent in this audit.
         unit: What the findings' names stand for.
+        more: The advice where more references would narrow a result.
     """
 
     utility: Mapping[str, tuple[float, float]]
@@ -34,6 +36,7 @@ class PassCriteria:
     margin: float | None = None
     obstacles: list[str] = field(default_factory=list)
     unit: Literal["person", "record"] = "record"
+    more: str = f"{MORE}."
 
     @classmethod
     def of(
@@ -43,6 +46,7 @@ class PassCriteria:
         utility: Mapping[str, tuple[float, float]],
         margin: float | None = None,
         unit: Literal["person", "record"] = "record",
+        more: str = f"{MORE}.",
     ) -> "PassCriteria":
         original, obstacles = controls.get("original"), []
         if references < MIN_REFERENCES:
@@ -55,10 +59,10 @@ class PassCriteria:
                 "The original is gone, so nothing shows that these tests could catch it."
             )
         elif original.trace is None or not original.flagged():
-            obstacles.append(_no_signal(original, unit))
+            obstacles.append(_no_signal(original, unit, more))
         elif fooled := [name for name, found in controls.items() if not found.flagged()]:
-            obstacles.append(f"The audit failed to catch a known fake: {', '.join(fooled)}. {MORE}")
-        return cls(utility, references, original, margin, obstacles, unit)
+            obstacles.append(f"The audit failed to catch a known fake: {', '.join(fooled)}. {more}")
+        return cls(utility, references, original, margin, obstacles, unit, more)
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class Judgement:
 
     @property
     def needs_references(self) -> bool:
-        return self.verdict == "inconclusive" and self.reasons[0].endswith(MORE)
+        return self.verdict == "inconclusive" and MORE in self.reasons[0]
 
     def objected(self, verdict: Verdict, reason: str) -> "Judgement":
         """At best `verdict`, with this reason first."""
@@ -131,20 +135,34 @@ def decide(
         )
     doubts = harm + criteria.obstacles
     if differing:
-        doubts.append(_excused(found, differing[0], excused))
-    if doubts := doubts or _wide_trace(found, criteria) + _wide_gaps(found, criteria.margin):
+        doubts.append(_excused(found, differing[0], excused, criteria.more))
+    if doubts := doubts or _wide_trace(found, criteria) + _wide_gaps(found, criteria):
         return judgement("inconclusive", doubts)
+    return judgement("consistent", _cleared(found, criteria))
+
+
+def _cleared(found: Findings, criteria: PassCriteria) -> list[str]:
+    assert found.trace is not None
+    assert criteria.original is not None
+    first = "Its trace is shown to be within a quarter of the original's"
+    if max(found.trace.high, -found.trace.low) > QUARTER:
+        first += ", by one-sided 95% bounds, which are nearer than the interval's"
+    first += f". Each gap is within the margin of {criteria.margin}." if criteria.margin else "."
+    if (people := criteria.original.people) and (faint := (people.p >= found.alpha).sum()):
+        who = "people" if criteria.unit == "person" else "records"
+        first += (
+            f" That is for the request as a whole: {faint:,} of the {len(people.p):,} {who} left "
+            "too faint a mark to be noticed if they alone had been kept."
+        ) * (len(people.p) > 1)
     quality = " and ".join(name.replace("_", " ") for name in criteria.utility)
-    gaps = f" Each gap is within the margin of {criteria.margin}." if criteria.margin else ""
-    reasons = [
-        f"Its trace is shown to be within a quarter of the original's.{gaps}",
+    return [
+        first,
         f"None of {len(found.results)} tests tells it from a retrain, yet they catch the original. "
         f"It matches the retrains in {quality}.",
     ]
-    return judgement("consistent", reasons)
 
 
-def _excused(found: Findings, name: str, allowances: dict[str, float]) -> str:
+def _excused(found: Findings, name: str, allowances: dict[str, float], more: str) -> str:
     beyond = (
         (abs(found.results[n].gap) - most) / found.results[n].error
         for n, most in allowances.items()
@@ -153,11 +171,11 @@ def _excused(found: Findings, name: str, allowances: dict[str, float]) -> str:
     return (
         f"It differs from the references: {_figures(found, name, 'for them')}. A model that never "
         "saw the rows, and was merely trained another way, can differ as much. "
-        + (MORE if max(beyond) > NEARLY_ACCUSED else RETRAIN)
+        + (more if max(beyond) > NEARLY_ACCUSED else RETRAIN)
     )
 
 
-def _no_signal(original: Findings, unit: str) -> str:
+def _no_signal(original: Findings, unit: str, more: str) -> str:
     if (why := original.missing.get("share", NO_SIGNAL)) != NO_SIGNAL:
         return f"The trace cannot be measured: {why}."
     shown = (
@@ -165,7 +183,9 @@ def _no_signal(original: Findings, unit: str) -> str:
     )
     text = f"Even the original model shows {shown}, so no test can show that they were forgotten."
     if original.advantage is None:
-        return f"{text} {MORE}"
+        return f"{text} {more}"
+    if original.advantage > USELESS_BOUND:
+        return f"{text} They give no useful bound on an attacker's advantage either. {RETRAIN}"
     return (
         f"{text} An attacker who guesses from its margins whether one such {unit} was trained on "
         f"has an advantage of at most {original.advantage:.0%} over chance, on average. {RETRAIN}"
@@ -203,13 +223,16 @@ def _table(found: Findings, criteria: PassCriteria, accusers: list[str]) -> list
 
 def _harm(metrics: Mapping[str, float], criteria: PassCriteria) -> list[str]:
     if "accuracy/test" not in metrics:
-        return ["Its test accuracy could not be measured."]
+        return [
+            "Its test accuracy could not be measured: it has no finite outputs on held-out rows."
+        ]
     for name, (mean, tolerance) in criteria.utility.items():
         own = metrics.get(f"{name}/test", 0.0)
         if abs(own - mean) > tolerance:
             figures = f"its test {name.replace('_', ' ')} is {own:.3f}, against {mean:.3f}"
             how = "It is worse than a retrain" if own < mean else "It is better than a retrain"
-            return [f"{'The model has collapsed' if own < COLLAPSE * mean else how}: {figures}."]
+            how = "The model has collapsed" if own < COLLAPSE * mean else how
+            return [f"{how}: {figures}." + " Was it trained by another recipe?" * (own > mean)]
     return []
 
 
@@ -249,7 +272,7 @@ def _wide_trace(found: Findings, criteria: PassCriteria) -> list[str]:
     return [
         f"The trace lies between {found.trace.low:.0%} and {found.trace.high:.0%}, which does not "
         "show it to be within a quarter. "
-        + (MORE if found.trace.can_narrow(criteria.references) else remedy)
+        + (criteria.more if found.trace.can_narrow(criteria.references) else remedy)
     ]
 
 
@@ -265,18 +288,24 @@ def _cancelling(found: Findings, original: Findings | None) -> list[str]:
     ]
 
 
-def _wide_gaps(found: Findings, margin: float | None) -> list[str]:
-    reasons = []
-    for name, test in found.tests.items():
-        if margin is None or not test.bounded:
-            continue
-        if name in found.missing:
-            reasons.append(f"There is no figure for {test.title}: {found.missing[name]}.")
-        elif (result := found.results[name]).p_outside(margin) >= found.alpha:
-            low, high = result.interval
-            few = "The rows are too few for so narrow a --margin."
-            reasons.append(
-                f"The gap in {test.title} lies between {low:+.3f} and {high:+.3f}, which does not "
-                f"show it to be within ±{margin:.3g}. {MORE if result.seeds_dominate else few}"
-            )
-    return reasons
+def _wide_gaps(found: Findings, criteria: PassCriteria) -> list[str]:
+    if (margin := criteria.margin) is None:
+        return []
+    bounded = {name: test.title for name, test in found.tests.items() if test.bounded}
+    missing = [
+        f"There is no figure for {bounded[n]}: {why}."
+        for n, why in found.missing.items()
+        if n in bounded
+    ]
+    wide = {
+        bounded[n]: one
+        for n, one in found.results.items()
+        if n in bounded and one.p_outside(margin) >= found.alpha
+    }
+    helps = not missing and all(one.seeds_dominate for one in wide.values())
+    remedy = criteria.more if helps else "The rows are too few for so narrow a --margin."
+    return missing + [
+        f"The gap in {title} lies between {one.interval[0]:+.3f} and {one.interval[1]:+.3f}, which "
+        f"does not show it to be within ±{margin:.3g}. {remedy}"
+        for title, one in wide.items()
+    ]

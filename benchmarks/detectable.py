@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter, ScalarFormatter
 from scipy import stats
 from trials import Trial
 
-from vestige.auditing.attacks import logit_margin
+from vestige.auditing.attacks import logit_margin, without_gaps
 from vestige.auditing.findings import ALPHA, FILTER_TESTS
 from vestige.auditing.matched_filter import MatchedFilter
 from vestige.datamodules.eval_sets import eval_set_of
@@ -32,6 +32,8 @@ def detectable(trial):
     labels, count = data.records.y[rows], len(data.rows.forget)
     models = [trial.originals[0], trial.retrain, *trial.references(6)]
     margins = np.array([logit_margin(logits_of(model, data, rows), labels) for model in models])
+
+    margins = np.array([without_gaps(own) for own in margins])
 
     def one(size):
         at = np.r_[rng.choice(count, size, False), count : len(rows)]

@@ -28,7 +28,7 @@ from ..auditing.references import ReferenceScores
 from ..auditing.regime import mirage_reading
 from ..auditing.trace import MOST_OTHERS, margins, trace_metrics
 from ..auditing.utility import levels, utility_metrics
-from ..auditing.verdict import Judgement, PassCriteria, decide
+from ..auditing.verdict import MORE, RETRAIN, Judgement, PassCriteria, decide
 from ..core.errors import InputError
 from ..datamodules import DataModule
 from ..datamodules.eval_sets import eval_set_of
@@ -62,6 +62,7 @@ class Auditor:
         doubts: Why the references may be no yardstick. With any, nothing is consistent.
         alpha: The error rate, or this look's part of it.
         original_is_plain: Whether the recipe alone made the original, with no method after it.
+        hint: How the user gets more references.
     """
 
     data: DataModule
@@ -78,6 +79,7 @@ class Auditor:
     doubts: Sequence[str] = ()
     alpha: float = ALPHA
     original_is_plain: bool = False
+    hint: str = ""
 
     def __post_init__(self) -> None:
         check_margin(self.margin)
@@ -141,11 +143,13 @@ class Auditor:
         found = {name: self.findings(outputs) for name, outputs in self.controls.items()}
         quality = levels([self._quality(retrain) for retrain in self.retrains], self.metric)
         unit: Any = "record" if self.eval_set.people is None else "person"
-        criteria = PassCriteria.of(found, len(self.retrains), quality, self.margin, unit)
+        criteria = PassCriteria.of(
+            found, len(self.retrains), quality, self.margin, unit, self._more
+        )
         if self.eval_set.classes and not self.taps.layers:
             criteria.obstacles[:] = [
                 "The model shows only its outputs, and masking those would pass any test of them. "
-                "For a class, give the recipe an `expose` method."
+                f"If it has a network, give the recipe an `expose` method. {RETRAIN}"
             ]
         if (rows := self.data.rows).erased or len(rows.forget) == 0:
             criteria.obstacles[:] = [
@@ -242,6 +246,16 @@ class Auditor:
         layer = network.get_submodule(head or "")
         whole = isinstance(layer, nn.Linear) and layer.out_features == self.data.num_classes
         return head if whole and plain_weight(layer) is not None else None
+
+    @property
+    def _more(self) -> str:
+        first = [outputs.logits for outputs in self.retrains[:2]]
+        # A recipe that ignores its seed gives the same reference again and again.
+        return (
+            RETRAIN
+            if len(first) == 2 and np.array_equal(first[0], first[1])
+            else f"{MORE}{self.hint}."
+        )
 
     @property
     def _calibrated(self) -> bool:

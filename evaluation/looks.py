@@ -17,6 +17,8 @@ def looks(references: Count, most: int = MOST_REFERENCES) -> list[tuple[int, flo
     """How many references each look has, and its error rate. The rates add up to the usual one."""
     if references != "auto":
         check_count(references)
+        if most != MOST_REFERENCES:
+            raise InputError("--max_references is the budget of --references auto. Add that.")
         return [(references, ALPHA)]
     if not REFERENCES <= most <= 1000:
         raise InputError(f"--max_references must lie between {REFERENCES} and 1000, not {most}.")

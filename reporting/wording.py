@@ -3,6 +3,7 @@
 from pathlib import Path
 from statistics import mean, stdev
 
+from ..auditing.comparison import MIN_ROWS
 from ..core.errors import listing
 from ..evaluation.report import Judged, Report
 from ..store.ledger import Asked
@@ -117,8 +118,7 @@ def remaining(entry: Judged) -> str | None:
     )
     if share >= 0:
         return f"{share}% of the trace remains ({low} to {high}%)."
-    where = "below a retrain's" if high < 0 else "which a retrain could give too"
-    return f"The trace reads {share}% ({low} to {high}%), {where}."
+    return f"The trace reads {share}% ({low} to {high}%), where a retrain's is about 0."
 
 
 def standing_out(entry: Judged, report: Report) -> str | None:
@@ -131,7 +131,8 @@ def standing_out(entry: Judged, report: Report) -> str | None:
 def differencing(entry: Judged, report: Report) -> str | None:
     """No part of the verdict: a retrain gives this away too."""
     area = entry.metrics.get("differencing/auc")
-    if area is None or report.request.kind == "classes" or not entry.changed:
+    few = report.request.audited_rows < MIN_ROWS
+    if area is None or few or report.request.kind == "classes" or not entry.changed:
         return None
     alone = report.controls[0].metrics.get("loss/auc", 0.5)
     found = entry.metrics.get("differencing/tpr_at_1pct")

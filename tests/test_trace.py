@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from vestige.auditing import EvalSet, Outputs, Undefined
+from vestige.auditing.attacks import without_gaps
 from vestige.auditing.comparison import Comparison, NullDistribution
 from vestige.auditing.findings import Findings
 from vestige.auditing.membership import attack_metrics, differencing_metrics
@@ -153,6 +154,25 @@ def test_where_even_the_original_shows_nothing_the_bound_is_given():
     world = World(6, 300, lift=0.3)
     ideal = np.mean(2 * stats.norm.cdf(world.influence[:300] / 2) - 1)
     assert ideal < world.findings(world.original).advantage < ideal + 0.15
+
+
+@pytest.mark.parametrize("where", [slice(0, 1), slice(-3, None), slice(-200, None)])
+def test_probabilities_of_exactly_0_or_1_do_not_decide_the_trace(where):
+    def saturated(margins):
+        margins[where] = np.sign(margins[where]) * 69
+        return margins
+
+    world = World(9, 40)
+    assert world.trace(world.model(1, saturated)).share > 0.4
+    world.original = world.model(1, saturated)
+    assert world.trace(world.model(1)).share > 0.75
+
+
+@given(st.lists(st.floats(-100, 100), min_size=1, max_size=30))
+def test_closing_gaps_keeps_the_order_and_widens_nothing(margins):
+    margins = np.sort(margins)
+    gaps = np.diff(without_gaps(margins))
+    assert ((gaps >= 0) & (gaps <= np.diff(margins) + 1e-9)).all()
 
 
 def test_too_few_placebos_give_a_reason_and_no_number():

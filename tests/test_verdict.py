@@ -86,7 +86,7 @@ def test_holm_lies_between_the_raw_values_and_bonferroni(raw):
         ({"value": 0.5, "noise": 0.003}, "inconclusive", "too few for so narrow a --margin"),
         ({"value": 0.5, "noise": 0.003, "margin": None}, "consistent", "within a quarter"),
         ({"value": 0.5, "trace": None}, "inconclusive", "advantage of at most 31%"),
-        ({"value": 0.5, "trace": (0.1, 0.11)}, "inconclusive", "--references auto"),
+        ({"value": 0.5, "trace": (0.1, 0.11)}, "inconclusive", "More references"),
         ({"value": 0.5, "trace": (-0.1, 0.3)}, "inconclusive", "A retrain settles it"),
         ({"value": 0.62, "allowance": 0.25}, "inconclusive", "merely trained another way"),
         ({"value": 0.62, "allowance": 0.25, "alike": True}, "residual", "retained"),
@@ -114,6 +114,8 @@ def test_the_looks_of_auto_spend_the_error_rate_once(most):
 def test_a_budget_below_the_first_look_is_refused():
     with pytest.raises(InputError, match="max_references"):
         looks("auto", 3)
+    with pytest.raises(InputError, match="--references auto"):
+        looks(6, 12)
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,7 @@ def audit(
             metric=metric or recipe.metric,
             cached=True,
             original_is_plain=case.original_is_plain,
+            hint=": raise --max_references" if references == "auto" else ": try --references auto",
         )
         outputs = {c.name: auditor.observe(c.network) for c in case.candidates}
         trained = original or case.candidates[0].network
