@@ -73,6 +73,10 @@ class EvalSet:
             return np.isin(self.labels[: self.probed], self.classes)
         return np.isin(np.arange(self.probed), self.forget)
 
+    def person_of(self, positions: np.ndarray) -> np.ndarray:
+        """Where people are not known, each row is one."""
+        return positions if self.people is None else self.people[positions]
+
     def _unseen_of(self, labels: np.ndarray | tuple[int, ...]) -> np.ndarray:
         return self.unseen[np.isin(self.labels[self.unseen], labels)]
 

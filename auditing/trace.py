@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from .alignment import Alignment, can_align
 from .arrays import Metrics, Undefined
 from .attacks import logit_margin, without_gaps
 from .comparison import MIN_REFERENCES, TOO_FEW, Comparison
@@ -21,6 +22,7 @@ NO_SIGNAL = "even the original shows too little of these rows to take a share of
 # The original's own reading must be this sure, or a share of it could be any number.
 SURE = 0.995
 RELEARNED = "relearned margins"
+LOGITS, ANCHORS = "traced logits", 6
 # Past this many, the other references change little in a reference's own trace.
 MOST_OTHERS = 12
 
@@ -64,9 +66,33 @@ class Trace:
 
 
 def margins(eval_set: EvalSet, model: Outputs) -> np.ndarray:
-    """Of the traced rows."""
-    at = eval_set.traced
-    return model.remember("traced", lambda: logit_margin(model.logits_at(at), eval_set.labels[at]))
+    """Of the traced rows. Their logits are remembered too, if they can be aligned."""
+
+    def compute() -> np.ndarray:
+        logits = model.logits_at(eval_set.traced)
+        if can_align(len(eval_set.unseen), logits.shape[1]):
+            model.memo[LOGITS] = without_gaps(logits.ravel()).reshape(logits.shape).astype("f4")
+        return logit_margin(logits, eval_set.labels[eval_set.traced])
+
+    return model.remember("traced", compute)
+
+
+def aligned(eval_set: EvalSet, model: Outputs, retrains: Sequence[Outputs]) -> np.ndarray:
+    """`margins`, aligned to the first references if that makes those agree much better."""
+    anchors, at = retrains[:ANCHORS], eval_set.traced
+    plain, *_ = (margins(eval_set, one) for one in (model, *anchors))
+    if LOGITS not in model.memo:
+        return plain
+
+    def fit() -> Alignment | None:
+        logits, people = [one.memo[LOGITS] for one in anchors], eval_set.person_of(at)
+        found = Alignment(logits, eval_set.labels[at], people, len(at) - len(eval_set.unseen))
+        return found if found.helps(logits) else None
+
+    key = [id(one) for one in anchors]
+    if (alignment := anchors[0].remember(f"alignment-{key}", fit)) is None:
+        return plain
+    return model.remember(f"aligned-{key}", lambda: alignment.margins(model.memo[LOGITS]))
 
 
 class RecordTrace:
@@ -87,16 +113,15 @@ class RecordTrace:
     ) -> None:
         if len(retrains) < MIN_REFERENCES:
             raise Undefined(TOO_FEW)
-        self.eval_set, self.relearned = eval_set, relearned
+        self.eval_set, self.retrains, self.relearned = eval_set, retrains, relearned
         forgotten = len(eval_set.monitored) + len(eval_set.forget)
         used = ~np.isnan(self._all(retrains[0]))
         used[: len(eval_set.monitored)] &= everyone or not outputs.chosen
         self._used, self.rows = used, eval_set.traced[used]
-        people = self.rows if eval_set.people is None else eval_set.people[self.rows]
         self.filter = MatchedFilter(
             np.array([self._margins(one) for one in retrains]),
             eval_set.labels[self.rows],
-            people,
+            eval_set.person_of(self.rows),
             int(used[:forgotten].sum()),
             np.array([self._margins(one) for one in outputs.peers]) if outputs.peers else None,
         )
@@ -119,7 +144,7 @@ class RecordTrace:
 
     def _all(self, model: Outputs) -> np.ndarray:
         if not self.relearned:
-            return margins(self.eval_set, model)
+            return aligned(self.eval_set, model, self.retrains)
         if RELEARNED not in model.memo:
             raise Undefined("the model was not trained further")
         return model.memo[RELEARNED][self.eval_set.traced]

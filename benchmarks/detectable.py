@@ -12,11 +12,12 @@ from matplotlib.ticker import NullLocator, PercentFormatter, ScalarFormatter
 from scipy import stats
 from trials import Trial
 
-from vestige.auditing.attacks import logit_margin, without_gaps
+from vestige.auditing.attacks import without_gaps
 from vestige.auditing.findings import ALPHA, FILTER_TESTS
 from vestige.auditing.matched_filter import MatchedFilter
+from vestige.auditing.trace import aligned
 from vestige.datamodules.eval_sets import eval_set_of
-from vestige.evaluation.observe import logits_of
+from vestige.evaluation.observe import observe
 from vestige.reporting.style import STYLE, legend, panels
 
 SHOWN = "Location-30", "MNIST", "CIFAR-10", "CIFAR-10 at 16 px, conv", "Adult"
@@ -28,15 +29,16 @@ LEVEL = ALPHA * FILTER_TESTS[0].weight / (sum(test.weight for test in FILTER_TES
 def detectable(trial):
     data, rng = trial.data, np.random.default_rng(trial.seed)
     eval_set = eval_set_of(data, "audit")
-    rows = eval_set.rows[eval_set.traced]
-    labels, count = data.records.y[rows], len(data.rows.forget)
+    count = len(data.rows.forget)
     models = [trial.originals[0], trial.retrain, *trial.references(6)]
-    margins = np.array([logit_margin(logits_of(model, data, rows), labels) for model in models])
-
-    margins = np.array([without_gaps(own) for own in margins])
+    outputs, labels = (
+        [observe(model, data, eval_set, None) for model in models],
+        eval_set.labels[eval_set.traced],
+    )
+    margins = np.array([without_gaps(aligned(eval_set, one, outputs[2:])) for one in outputs])
 
     def one(size):
-        at = np.r_[rng.choice(count, size, False), count : len(rows)]
+        at = np.r_[rng.choice(count, size, False), count : len(labels)]
         found = MatchedFilter(margins[2:, at], labels[at], at, size)
         original, retrain = (found.total(found.deviation(own)) for own in margins[:2, at])
         needed = stats.t.ppf([1 - LEVEL / 2, POWER], retrain.freedom).sum() * retrain.error

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import softmax
 
 from vestige.auditing import EvalSet, Outputs, Undefined
 from vestige.auditing.attacks import without_gaps
@@ -173,6 +174,26 @@ def test_closing_gaps_keeps_the_order_and_widens_nothing(margins):
     margins = np.sort(margins)
     gaps = np.diff(without_gaps(margins))
     assert ((gaps >= 0) & (gaps <= np.diff(margins) + 1e-9)).all()
+
+
+def test_each_models_own_mix_of_the_classes_is_taken_off():
+    rng, at = np.random.default_rng(0), np.arange(820)
+    labels, own = at % 8, np.eye(8)[at % 8]
+    mean = 3 * rng.normal(size=own.shape) + 4 * own
+    eval_set = EvalSet(at, labels, at[:20], at[:0], at[20:], at[20:], 0)
+
+    def model(share, change=lambda logits: logits):
+        logits = mean + 4 * share * own * (at < 20)[:, None] + 0.3 * rng.normal(size=own.shape)
+        return Outputs(change(logits @ (np.eye(8) + rng.normal(0, 0.12, (8, 8)))), {})
+
+    original, references = model(1), [model(0) for _ in range(6)]
+    changes = [lambda z: z, lambda z: z / 50, lambda z: np.log(softmax(z, 1).round(3).clip(1e-30))]
+    clean, half, rounded = (
+        trace_of(eval_set, model(0.5, c), original, references) for c in changes
+    )
+    assert [clean.share, half.share] == pytest.approx([0.5, 0.5], abs=0.15)
+    assert clean.error < 0.05
+    assert rounded.p_outside > 0.05
 
 
 def test_too_few_placebos_give_a_reason_and_no_number():
