@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .verdict import COLLAPSE
+from .criteria import COLLAPSE
 
 TOLERANCE = 0.05
 DIAGNOSTICS = ("lpr/value", "cka/", "separability")

@@ -12,6 +12,7 @@ from torch import nn
 
 from ..auditing import EvalSet, ForestAttack, Metrics, Outputs, Undefined
 from ..auditing.comparison import MIN_REFERENCES, NullDistribution
+from ..auditing.criteria import MORE, RETRAIN, PassCriteria
 from ..auditing.evidence import Test, recovery_metrics, tests_for
 from ..auditing.findings import ALPHA, Findings
 from ..auditing.legacy import gap_metrics, legacy_metrics
@@ -28,7 +29,7 @@ from ..auditing.references import ReferenceScores
 from ..auditing.regime import mirage_reading
 from ..auditing.trace import MOST_OTHERS, margins, trace_metrics
 from ..auditing.utility import levels, utility_metrics
-from ..auditing.verdict import MORE, RETRAIN, Judgement, PassCriteria, decide
+from ..auditing.verdict import Judgement, decide
 from ..core.errors import InputError
 from ..datamodules import DataModule
 from ..datamodules.eval_sets import eval_set_of

@@ -1,6 +1,5 @@
 """`--references auto`: add references until the verdicts are settled or the budget is spent."""
 
-import sys
 from typing import Literal
 
 from ..auditing.findings import ALPHA
@@ -29,13 +28,3 @@ def looks(references: Count, most: int = MOST_REFERENCES) -> list[tuple[int, flo
     parts = [2**k / (2 ** (len(counts) - 1) - 1) for k in range(len(counts) - 1)]
     shares = [(1 - LAST_SHARE) * part for part in parts] + [LAST_SHARE if parts else 1]
     return [(count, ALPHA * share) for count, share in zip(counts, shares, strict=True)]
-
-
-def announce(counts: list[int], seconds: float | None, methods: float) -> None:
-    """`seconds` is what one retrain takes, if that is known, and `methods` what each then needs."""
-    steps = ", then ".join(map(str, counts))
-    cost = f"at most {counts[-1]} retrains"
-    if seconds:
-        total = counts[-1] * (seconds + methods)
-        cost += f", or about {f'{total / 60:.0f} minutes' if total > 120 else f'{total:.0f} s'}"
-    print(f"Using {steps} references, until every verdict is settled: {cost}.", file=sys.stderr)

@@ -10,11 +10,12 @@ from scipy.special import softmax
 from vestige.auditing import EvalSet, Outputs, Undefined
 from vestige.auditing.attacks import without_gaps
 from vestige.auditing.comparison import Comparison, NullDistribution
+from vestige.auditing.criteria import PassCriteria
 from vestige.auditing.findings import Findings
 from vestige.auditing.membership import attack_metrics, differencing_metrics
 from vestige.auditing.separation import familiarity, separation
 from vestige.auditing.trace import Trace, trace_of
-from vestige.auditing.verdict import PassCriteria, decide
+from vestige.auditing.verdict import decide
 
 
 class World:

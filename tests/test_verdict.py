@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,10 +7,11 @@ from hypothesis import strategies as st
 
 from vestige.auditing import evidence
 from vestige.auditing.comparison import Comparison, holm
+from vestige.auditing.criteria import PassCriteria
 from vestige.auditing.findings import Findings
 from vestige.auditing.regime import mirage_reading
 from vestige.auditing.trace import Trace
-from vestige.auditing.verdict import PassCriteria, decide
+from vestige.auditing.verdict import decide
 from vestige.core.errors import InputError
 from vestige.evaluation.looks import looks
 
@@ -101,6 +104,12 @@ def test_each_reason_says_what_would_settle_it(options, expected, reason):
     assert name == expected
     assert reason in reasons
     assert "more forgotten" not in reasons.lower()
+
+
+def test_a_model_cannot_pass_by_breaking_a_test():
+    criteria = PassCriteria.of({"original": findings(0.9)}, 6, {})
+    broken = replace(findings(0.5), results={}, missing={"t": "its outputs are not finite"})
+    assert decide(broken, {"accuracy/test": 1}, criteria).verdict == "inconclusive"
 
 
 @given(st.integers(6, 1000))

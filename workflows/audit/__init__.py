@@ -7,18 +7,16 @@ from statistics import mean
 from typing import Any
 
 from ...auditing import Outputs
-from ...auditing.comparison import MIN_REFERENCES
 from ...auditing.evidence import record_test
 from ...auditing.membership import attack_metrics
 from ...auditing.metrics import Diagnostics
-from ...core.errors import InputError, RunError
 from ...evaluation import references as extra
 from ...evaluation import ulira as u_lira
 from ...evaluation.auditor import Auditor, check_margin
 from ...evaluation.case import Candidate, Case, case_of_runs
 from ...evaluation.exposure import exposure_changes
-from ...evaluation.judging import Decision, decide_on, earlier_auditors, is_open
-from ...evaluation.looks import MOST_REFERENCES, Count, announce, looks
+from ...evaluation.judging import Decision, decide_on, earlier_auditors
+from ...evaluation.looks import MOST_REFERENCES, Count, looks
 from ...evaluation.quality import recipe_doubt
 from ...evaluation.replay import Replay
 from ...evaluation.report import Judged
@@ -31,6 +29,7 @@ from ...recipes.trainers import device_for, exclusive, placement
 from ...store.files import read_json, write_json
 from ...store.run import PREPROCESSING, Run
 from ...store.tables import write_csv
+from .settling import announce, settle
 from .writing import note_verdicts, report_of, tables_of, write_page
 
 # Raise this when the checks change, so that an old report is never served as a new one.
@@ -62,7 +61,7 @@ def audit(
     check_metric(metric)
     original = case.network_before(-1)
     if not any(len(rows.forget) for rows in dataset.rows.history()):
-        references, ulira, steps = 0, 0, looks(0)
+        references, max_references, ulira, steps = 0, MOST_REFERENCES, 0, looks(0)
 
     config = {
         "references": references,
@@ -92,14 +91,8 @@ def audit(
         return read_json(folder.path / "report.json")
 
     with exclusive(folder, trainer):
-        replays = {c.name: _blind_method(c, case, trainer) for c in case.candidates}
         if references == "auto" and placement(trainer)[0] == 0:
-            methods = (
-                c.run.manifest.cost.seconds for c in case.candidates if c.run and replays[c.name]
-            )
-            announce(
-                [count for count, _ in steps], case.retrain_seconds(), sum(filter(None, methods))
-            )
+            announce(case, steps, trainer)
         retrains = extra.references(recipe, dataset, steps[0][0], trainer)
         shadows = extra.shadows(recipe, dataset, trainer) if references else []
         if placement(trainer)[0] > 0:
@@ -123,15 +116,7 @@ def audit(
         doubts = [start.doubt, *(d for c in case.candidates for d in c.doubts(attest))]
         shared = dict.fromkeys(d.reason for d in doubts if d and d.answer != "erase")
         auditor.doubt(*shared, _adopted_recipe_doubt(case, auditor))
-        for count, alpha in steps:
-            retrains = extra.references(recipe, dataset, count, trainer)
-            auditor.look_again(networks := extra.Networks(retrains), alpha)
-            for name, replay in replays.items():
-                replays[name] = (
-                    replay if replay and _add_peers(outputs[name], replay, auditor) else None
-                )
-            if not any(is_open(c.network, outputs[c.name], auditor) for c in case.candidates):
-                break
+        retrains = settle(case, auditor, outputs, steps, trainer)
         before = enumerate(dataset.rows.history()[1:-1])
         originals = [case.network_before(k) if len(rows.forget) else None for k, rows in before]
         earlier = earlier_auditors(auditor, originals)
@@ -175,26 +160,6 @@ def audit(
         note_verdicts(case, report, folder)
         folder.update(status="done")
     return report.plain()
-
-
-def _blind_method(candidate: Candidate, case: Case, trainer: dict[str, Any]) -> Replay | None:
-    run, rows = candidate.run, case.data.rows
-    if not (run and run.manifest.status == "done" and run.manifest.changed and len(rows.forget)):
-        return None
-    replay = Replay.of(case.recipe, run.manifest, trainer)
-    return replay if replay.is_blind else None
-
-
-def _add_peers(outputs: Outputs, replay: Replay, auditor: Auditor) -> bool:
-    """Where the method fails on a reference, the plain references serve."""
-    if len(auditor.references) < MIN_REFERENCES:
-        return False
-    try:
-        networks = replay.on_references(auditor.references, auditor.data, len(outputs.peers))
-        auditor.score(networks, outputs.peers)
-    except (InputError, RunError):
-        outputs.peers.clear()
-    return bool(outputs.peers)
 
 
 def _adopted_recipe_doubt(case: Case, auditor: Auditor) -> str | None:
