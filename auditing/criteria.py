@@ -131,7 +131,7 @@ def _wide_trace(found: Findings, criteria: PassCriteria) -> list[str]:
     if found.trace is None:
         return [f"The trace cannot be measured: {found.missing['share']}."]
     if found.trace.p_outside < found.alpha:
-        return _cancelling(found, criteria.original)
+        return _cancelling(found, criteria.original) + _large_shares(found, criteria)
     remedy = f"These rows left too faint a mark for more references to show that. {RETRAIN}"
     return [
         f"The trace lies between {found.trace.low:.0%} and {found.trace.high:.0%}, which does not "
@@ -150,6 +150,21 @@ def _cancelling(found: Findings, original: Findings | None) -> list[str]:
         "Rows that it keeps and rows that it over-forgets could cancel in the trace, and each left "
         f"too faint a mark to rule that out. {RETRAIN}"
     ]
+
+
+def _large_shares(found: Findings, criteria: PassCriteria) -> list[str]:
+    """One test may hold much of what the original shows, too noisily to accuse."""
+    assert criteria.original is not None
+    reasons = []
+    for name in criteria.original.flagged():
+        test, own, whole = found.tests[name], found.results[name], criteria.original.results[name]
+        if test.most_share and whole.gap > 0 and own.gap > test.most_share * whole.gap:
+            near = own.gap - own.error < test.most_share * whole.gap
+            reasons.append(
+                f"The gap in {test.title} is {own.gap / whole.gap:.0%} of the original's. That may "
+                f"be noise, but is too much to pass. {criteria.more if near else RETRAIN}"
+            )
+    return reasons
 
 
 def _wide_gaps(found: Findings, criteria: PassCriteria) -> list[str]:

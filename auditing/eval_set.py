@@ -89,6 +89,7 @@ class Outputs:
         features: Of the probed rows, from shallow to deep. `learned` has those of the next rows.
         memo: Per-row results that are slow to get.
         chosen: Whether the monitor rows chose the model's epoch or settings.
+        descends: Whether a method is known to have made the model from the original.
         peers: The references' outputs after the model's method, if that reads no forgotten row.
     """
 
@@ -100,6 +101,7 @@ class Outputs:
     device: str = "cpu"
     warm_starts: dict[str, dict[int, torch.Tensor]] = field(default_factory=dict)
     chosen: bool = False
+    descends: bool = False
     peers: list["Outputs"] = field(default_factory=list)
 
     def tensor(self, layer: str | None = None) -> torch.Tensor:

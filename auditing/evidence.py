@@ -30,6 +30,7 @@ class Test:
         z_score: Whether its value is in standard errors.
         allowance: For a test without placebos, the share of the original's gap that another
             way of training may explain.
+        most_share: The largest share that a model may read here, and still be cleared.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Test:
     calibrated: bool = False
     z_score: bool = False
     allowance: float = 0
+    most_share: float | None = None
 
 
 def tests_for(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
@@ -123,7 +125,10 @@ def _class_tests(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
         return combine([familiarity(eval_set, outputs, layer) for layer in layers])
 
     # An optimiser can move one view far more than it moves their mean.
-    shares, distances = partial(Test, allowance=0.5), partial(Test, allowance=0.5, bounded=False)
+    shares = partial(Test, allowance=0.5, most_share=0.5)
+    distances = partial(shares, bounded=False)
+    # In their mean, one that is too low could hide one that is too high.
+    view = partial(distances, most_share=0.25)
     return [
         distances(
             "trace",
@@ -141,7 +146,7 @@ def _class_tests(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
             bounded=False,
         ),
         *(
-            distances(
+            view(
                 f"separation/{at}", f"the class's separation at the {at} layer", partial(apart, at)
             )
             for at in layers
@@ -153,7 +158,7 @@ def _class_tests(eval_set: EvalSet, layers: Sequence[str]) -> list[Test]:
         shares("head_recovery", "recall of the class by a new head", head),
         shares("knn", "recovery of the class from nearest neighbours", neighbours),
         shares("relearn", "the class's AUC after relearning from five examples", relearned),
-        distances(
+        view(
             "relearn/lead",
             "the class's lead in log-odds after relearning",
             lambda outputs, _: _relearned_lead(eval_set, outputs),

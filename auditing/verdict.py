@@ -64,13 +64,13 @@ def decide(
     metrics: Mapping[str, float],
     criteria: PassCriteria,
     accusing: bool = True,
-    same_training: bool = False,
+    known: bool = False,
 ) -> Judgement:
     """`metrics` has the model's own quality. Unless `accusing`, a gap is only a gap.
 
-    With `same_training`, the references were made just as the model was, and no gap is excused.
+    If the model is `known` to come from the recipe and a method alone, no gap is excused.
     """
-    excused = criteria.original.allowances() if criteria.original and not same_training else {}
+    excused = criteria.original.allowances() if criteria.original and not known else {}
     differing, accusers = found.flagged(), found.flagged(excused)
 
     def judgement(verdict: Verdict, reasons: list[str]) -> Judgement:

@@ -216,8 +216,8 @@ class Auditor:
 
     def judge(self, outputs: Outputs, extra: Sequence[Test] = (), exact: bool = False) -> Judgement:
         found, accusing = self.findings(outputs, extra), not (exact or self.doubts)
-        alike = self.original_is_plain and bool(outputs.peers)
-        judgement = decide(found, self._quality(outputs), self.criteria, accusing, alike)
+        known = self.original_is_plain and outputs.descends
+        judgement = decide(found, self._quality(outputs), self.criteria, accusing, known)
         for doubt in reversed(self.doubts):
             judgement = judgement.objected("inconclusive", doubt)
         return judgement

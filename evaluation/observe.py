@@ -96,6 +96,7 @@ def observe(
         {layer: values[eval_set.probed :] for layer, values in features.items()},
         device=str(device) if device.type == "cuda" else "cpu",
         chosen=bool(noted(network, "chosen")),
+        descends=bool(noted(network, "descends")),
     )
 
 

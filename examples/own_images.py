@@ -36,5 +36,5 @@ trainer = Trainer(devices=1, callbacks=[RepresentationAudit(references)])
 trainer.fit(SCRUB(model, lr=0.003, batch_size=32, forget_batch_size=16), datamodule=request)
 print("LPR gap on the monitor rows:", float(trainer.callback_metrics["lpr/gap"]))
 
-result = judge(model, request, original, references)
+result = judge(model, request, original, references, method=SCRUB)
 print("Verdict:", result["verdict"], *result["reasons"], sep="\n")

@@ -111,7 +111,7 @@ def network_of(run: Run, recipe: Training, data: DataModule) -> nn.Module:
             old_statistics=not refitted and bool(running_statistics(network)),
             exact=manifest.retrained,
         ).note_on(network)
-        note(network, chosen=manifest.chosen or None)
+        note(network, chosen=manifest.chosen or None, descends=not manifest.retrained or None)
         # Other rows would give another preprocessing, so it cannot be checked against them.
         if manifest.format > 1 and manifest.data.records != data.records.fingerprint:
             note(network, fitted_on_retained=True)

@@ -75,7 +75,7 @@ def test_three_requests_leave_all_three_groups_forgotten(project, chain):
     for entry in (audited, *audited["earlier"]):
         (candidate,) = entry["candidates"]
         assert candidate["verdict"] != "residual"
-        assert candidate["tests"][0]["value"] == pytest.approx(0.5, abs=0.1)
+        assert candidate["trace"]["share"] == pytest.approx(0, abs=0.25)
     assert len((project / "report" / "people.csv").read_text().splitlines()) == 61
     places = {place["path"] for place in audited["remaining_copies"]}
     expected = "train.csv", "model.pt", "original", "request2"

@@ -51,10 +51,12 @@ def test_location30_records(real_data, tmp_path):
     archive = real_data / "dataset_location.tgz"
     assert Location30(root=archive).records.x.shape == (5010, 446)
     training = "--config location30 --data.root", archive
-    audited = job(tmp_path, training, "--model SFTC --forget.fraction 0.2", 6)
+    audited = job(tmp_path, training, "--model SFTC --forget.fraction 0.2", 4)
     assert audited["controls"][0]["metrics"]["mia/forget_accuracy"] >= 0.70
+    assert audited["candidates"][0]["metrics"]["trace/low"] > 0.1
     for retrain in audited["retrains"]:
         assert retrain["metrics"]["mia/forget_accuracy"] == pytest.approx(0.5, abs=0.05)
+        assert retrain["metrics"]["trace/share"] == pytest.approx(0, abs=0.1)
 
 
 SAMPLES = {

@@ -40,7 +40,7 @@ def test_seeds_change_splits_and_requests():
 def test_rows_that_choose_never_judge(request_):
     data = Digits().forgetting(**request_)
     monitor, audit = eval_set_of(data, "monitor"), eval_set_of(data, "audit")
-    assert not np.isin(monitor.rows, audit.rows).any()
+    assert not np.isin(monitor.rows, np.delete(audit.rows, audit.monitored)).any()
     forgotten = np.concatenate([eval_set.rows[eval_set.forget] for eval_set in (monitor, audit)])
     assert np.array_equal(np.sort(forgotten), data.rows.forget)
     assert len(monitor.forget) == round(0.3 * len(forgotten))

@@ -18,8 +18,8 @@ from vestige.evaluation.looks import looks
 RETRAINS = [0.50, 0.51, 0.49, 0.52, 0.48]
 
 
-def findings(value, retrains=RETRAINS, noise=1e-4, trace=(0, 0.05), allowance=0):
-    test = evidence.Test("t", "the test", None, allowance=allowance)
+def findings(value, retrains=RETRAINS, noise=1e-4, trace=(0, 0.05), **options):
+    test = evidence.Test("t", "the test", None, **options)
     result = Comparison.of(value, retrains, noise, 10**9)
     trace = trace and Trace(
         trace[0], trace[0] - 2 * trace[1], trace[0] + 2 * trace[1], trace[1], 99
@@ -27,10 +27,10 @@ def findings(value, retrains=RETRAINS, noise=1e-4, trace=(0, 0.05), allowance=0)
     return Findings({"t": test}, {"t": result}, trace=trace, advantage=0.31)
 
 
-def verdict(value, original=0.9, accuracy=0.8, references=5, margin=0.05, alike=False, **options):
+def verdict(value, original=0.9, accuracy=0.8, references=5, margin=0.05, known=False, **options):
     controls = {"original": findings(original, **options)}
     criteria = PassCriteria.of(controls, references, {"accuracy": (0.8, 0.02)}, margin)
-    judged = decide(findings(value, **options), {"accuracy/test": accuracy}, criteria, True, alike)
+    judged = decide(findings(value, **options), {"accuracy/test": accuracy}, criteria, True, known)
     return judged.verdict, " ".join(judged.reasons)
 
 
@@ -92,7 +92,12 @@ def test_holm_lies_between_the_raw_values_and_bonferroni(raw):
         ({"value": 0.5, "trace": (0.1, 0.11)}, "inconclusive", "More references"),
         ({"value": 0.5, "trace": (-0.1, 0.3)}, "inconclusive", "A retrain settles it"),
         ({"value": 0.62, "allowance": 0.25}, "inconclusive", "merely trained another way"),
-        ({"value": 0.62, "allowance": 0.25, "alike": True}, "residual", "retained"),
+        ({"value": 0.62, "allowance": 0.25, "known": True}, "residual", "retained"),
+        (
+            {"value": 0.54, "original": 0.6, "most_share": 0.25, "margin": None},
+            "inconclusive",
+            "40%",
+        ),
         ({"value": 0.7, "allowance": 0.25}, "residual", "retained"),
         ({"value": 0.3, "allowance": 0.25}, "residual", "over-forgotten"),
         ({"value": 0.8, "allowance": 0.25, "original": 0.5}, "inconclusive", "another way"),

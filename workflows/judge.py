@@ -1,6 +1,7 @@
 """References and a verdict for your own script, without run folders."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -82,7 +83,7 @@ def judge(
 
     `attest` states that references which you trained yourself never saw the forgotten rows,
     and nor did the weights that a `Retrain` started from. `method` builds the method that made
-    `network`, as `Regrow` does; one that reads no forgotten row is then run on the references too.
+    `network` from `original`. If it reads no forgotten row, it is run on the references too.
     """
     if len(data.rows.forget) == 0:
         raise InputError("judge needs the request: pass data.forgetting(...).")
@@ -92,6 +93,7 @@ def judge(
     auditor = Auditor(data, original, references, device=device_of(network), **options)
     outputs = auditor.observe(network)
     if method and len(references) >= MIN_REFERENCES:
+        outputs = replace(outputs, descends=True)
         auditor.score(_after(method, references, data), outputs.peers)
         auditor.original_is_plain = data.rows.history()[-2].before is None
     start = _start_of(auditor, attest)
