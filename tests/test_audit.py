@@ -24,8 +24,8 @@ def verdicts(folder):
 def runs(tmp_path_factory):
     """Labels are partly random, so the model has to memorise. Every tenth label is flipped."""
     folder, rng = tmp_path_factory.mktemp("audit"), np.random.default_rng(0)
-    x = rng.normal(size=(14000, 60))
-    y = (x[:, :4] + 0.2 * rng.normal(size=(14000, 4))).argmax(1)
+    x = rng.normal(size=(4000, 60))
+    y = (x[:, :4] + 0.2 * rng.normal(size=(4000, 4))).argmax(1)
     y[::10] = (y[::10] + 1) % 4
     ids = np.array([f"=1+{row}" for row in range(len(y))])
     np.savez(
@@ -36,8 +36,8 @@ def runs(tmp_path_factory):
         groups=np.arange(len(y)) // 2,
         classes=["a", "b", "c", NAME],
     )
-    recipe = "--network MLP --network.hidden [96] --model.lr 0.02 --model.batch_size 512"
-    recipe += " --trainer.max_epochs 25"
+    recipe = "--network MLP --network.hidden [64] --model.lr 0.02 --model.batch_size 256"
+    recipe += " --trainer.max_epochs 18"
     data = "--data Arrays --data.test_fraction 0.45 --data.path", folder / "d.npz"
     assert vestige("train", *data, recipe, "--out", folder / "original") == 0
 
@@ -110,7 +110,6 @@ def test_there_is_one_row_per_forgotten_record_and_ids_stay_text(runs):
     assert sum(int(row["records"]) for row in table(runs / "records" / "people.csv")) == len(rows)
 
 
-@pytest.mark.slow
 def test_u_lira_announces_its_cost_and_finds_the_leak(runs, capsys):
     options = "--ulira 4 --html false --out"
     assert vestige("audit", runs / "tuned", options, runs / "ulira") == 0
