@@ -117,6 +117,13 @@ def summarise(results):
     named = [(r["kept"], r["models"]["kept one"]["exposed"]) for r in results if "kept" in r]
     right, wrong = sum(k in e for k, e in named), sum(bool(set(e) - {k}) for k, e in named)
     print(f"The kept person is named in {right} of {len(named)} trials, and another in {wrong}.")
+    rates = defaultdict(list)
+    for result in results:
+        for attack in ("loss", "rmia", "lira", "margin"):
+            if (rate := result.get("attacks", {}).get(f"{attack}/tpr_at_1pct")) is not None:
+                rates[result["line"], attack].append(rate)
+    for (line, attack), some in sorted(rates.items()):
+        print(f"{line}: {attack} finds {np.mean(some):.1%} of the rows at 1% false positives")
     for line, models in lines.items():
         if LINES[line][1] is None:
             used = np.mean([model["references"] for model in models["retrain"]])

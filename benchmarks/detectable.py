@@ -59,9 +59,9 @@ def main():
             print(task, *(f"{share:.2f}" for share in shares))
             ax.plot(SIZES, shares, "o-", ms=3, gid=task)
         ax.axhline(1, color="#222222", ls=":", gid="the original")
-        ax.set(xscale="log", yscale="log", ylim=(0.05, 5), xlabel="Forgotten records")
+        ax.set(xscale="log", yscale="log", ylim=(0.04, 12), xlabel="Forgotten records")
         ax.set(
-            xticks=SIZES, yticks=[0.05, 0.1, 0.25, 0.5, 1, 2], ylabel="Smallest detectable trace"
+            xticks=SIZES, yticks=[0.05, 0.1, 0.25, 0.5, 1, 2, 5], ylabel="Smallest detectable trace"
         )
         for axis, formatter in ((ax.xaxis, ScalarFormatter()), (ax.yaxis, PercentFormatter(1, 0))):
             axis.set_major_formatter(formatter)

@@ -16,9 +16,7 @@ class RepresentationAudit(TraceAudit):
 
     Args:
         references: Models retrained without the forget set.
-        original: The model before unlearning. By default, the model as this callback first saw it.
-        layers: Module names to tap, shallow to deep; `name:input` taps a module's input. By
-            default three depths are found.
+        original: As for `TraceAudit`, and so is `layers`.
         diagnostics: Options of the probes and of CKA.
         cache: Keep the references' outputs in Vestige's cache.
         data: The rows and the request to audit, if not the Trainer's.
