@@ -1,78 +1,162 @@
-"""Every method with its shipped settings, on an MNIST class and on 20% of Location-30."""
+"""Every method with its defaults, on six tasks: for a class, and for 5% of the records."""
 
 import argparse
-import json
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import torch
-import yaml
+from matplotlib import rc_context
+from tasks import QUIET, log, logged, task
 
-from vestige import configs, lightning_modules
-from vestige.core.errors import RunError
-from vestige.core.settings import class_path, instantiate
-from vestige.datamodules import DataModule, Request
+from vestige import lightning_modules
+from vestige.core.errors import InputError
+from vestige.core.settings import class_path
+from vestige.datamodules import Request
+from vestige.evaluation.observe import logits_of
+from vestige.recipes.trained import Trained
+from vestige.reporting.style import STYLE, panels
 from vestige.workflows import audit, train, unlearn
 
-FILES = {"mnist": "mnist", "location30": "dataset_location.tgz"}
-SHOWN = ("accuracy/test", "accuracy/forget", "lpr/gap", "mia/forget_accuracy", "rmia/auc")
-QUIET = {"enable_progress_bar": False}
+MLP = "vestige.networks.MLP"
+TASKS = {
+    "Dense": {
+        "config": "cifar10",
+        "data": {"train_rows": 4000, "test_rows": 4000, "flip": False, "shift": 0},
+        "network": {"class_path": MLP, "hidden": [32, 64]},
+        "model": {"epochs": 10, "batch_size": 64, "lr": 0.001},
+    },
+    "Conv": {
+        "config": "brain_tumor",
+        "data": {"size": 16, "train_rows": 1600},
+        "network": {"channels": [8, 16, 32]},
+    },
+    "Text": {
+        "config": "yahoo_answers",
+        "data": {"vocabulary": 2000},
+        "network": {"hidden": [48, 32], "dropout": []},
+        "model": {"epochs": 8, "lr": 0.003},
+    },
+    "Transformer": {
+        "config": "covid19",
+        "data": {"size": 16, "test_fraction": 0.55},
+        "network": {"class_path": "tasks.Transformer"},
+        "model": {"epochs": 20},
+    },
+    "Adult": {
+        "config": "adult",
+        "data": {"train_rows": 6000},
+        "network": {"hidden": [96, 48]},
+        "model": {"epochs": 20, "lr": 0.003, "schedule": "cosine"},
+    },
+    "Location-30": {"config": "location30"},
+}
+METHODS = {
+    name: cls
+    for name in lightning_modules.__all__
+    if hasattr(cls := getattr(lightning_modules, name), "kinds")
+    if not (name.endswith("Unlearner") or name.startswith("Mirage"))
+}
 
 
-def one(args: argparse.Namespace, name: str) -> Path | None:
-    if args.jobs > 1:
-        torch.set_num_threads(1)
-    spec = {"class_path": class_path(getattr(lightning_modules, name))}
-    options = {"tune": args.trials > 0, "trials": max(args.trials, 1), "trainer": QUIET}
-    try:
-        run = unlearn(args.out / "original", spec, args.request, args.out / name, **options)
-    except RunError as error:
-        print(name, error, flush=True)
-        return None
-    for trial in (run.manifest.plain()["tuning"] or {}).get("trials", ()):
-        print(name, json.dumps(trial), flush=True)
-    return run.path
+def accuracies(network, data):
+    """On the audit's held-out rows: those of the classes that stay, and of the one that goes."""
+    rows = np.intersect1d(data.held_out()[1], data.rows.test)
+    right = logits_of(network, data, rows).argmax(1) == data.records.y[rows]
+    gone = np.isin(data.records.y[rows], data.rows.classes)
+    return 100 * right[~gone].mean(), 100 * right[gone].mean() if gone.any() else None
 
 
-def main() -> None:
+def measure(args, name, kind):
+    folder = args.out / name
+    data, network, model = task(args.data, args.out, **TASKS[name])
+    train(data, network, folder / "original", model=model, seed=args.seed, trainer=QUIET)
+    original = Trained.open(folder / "original")
+    request = Request(fraction=0.05, seed=args.seed)
+    if kind == "classes":
+        request = Request(classes=[args.seed % data.num_classes])
+    asked, runs, results = data.forgetting(request), [], {}
+    before = accuracies(original.network(), asked)
+    for method, cls in METHODS.items():
+        # Only a stopping rule needs the attacks after each epoch.
+        ascends = kind == "records" and method in ("NegGrad", "NegGradPlus", "SCRUB")
+        options = {"curves": "membership"} if ascends else {"curves": "accuracy", "references": 0}
+        spec, out = {"class_path": class_path(cls)}, folder / kind / method
+        try:
+            run = unlearn(
+                original, spec, request, out, trainer=QUIET, seed=args.seed + 1, **options
+            )
+        except InputError as error:
+            print(f"{name}, {kind}: {error}", flush=True)
+            continue
+        test, left = accuracies(Trained.open(out).network(), asked)
+        results[method] = {"change": test - before[0], "left": left, **run.manifest.cost.plain()}
+        print(name, kind, method, results[method], flush=True)
+        runs.append(out)
+    if kind == "records":
+        for entry in audit(runs, folder / "audit", html=False, trainer=QUIET)["candidates"]:
+            results[entry["name"]]["trace"] = entry["metrics"].get("trace/share")
+    return {"task": name, "kind": kind, "before": before, "methods": results}
+
+
+def table(rows, cell):
+    tasks = [name for name in TASKS if name in set(rows.task)]
+    print(f"| Method | {' | '.join(tasks)} | Cost |", "|---|" + "--:|" * (len(tasks) + 1), sep="\n")
+    for method, own in rows.groupby("method", sort=False):
+        cells = {row.task: cell(row) for row in own.itertuples()}
+        cost = f"{own.share_of_retrain.median():.2f}"
+        print(f"| `{method}` | {' | '.join(cells.get(name, '') for name in tasks)} | {cost} |")
+
+
+def plot(records, path):
+    points = records.groupby("method")[["share_of_retrain", "trace"]].median()
+    with rc_context(STYLE):
+        figure, (ax,) = panels(1, height=4.2)
+        figure.set_figwidth(7)
+        for method, (cost, trace) in points.iterrows():
+            colour = "#1b7f3b" if METHODS[method].exact else "#555555"
+            ax.plot(cost, 100 * trace, "o", color=colour)
+            ax.annotate(
+                method, (cost, 100 * trace), (4, 3), textcoords="offset points", color=colour
+            )
+        ax.axhspan(-25, 25, color="#1b7f3b", alpha=0.08, lw=0)
+        ax.set(xscale="log", xlabel="Cost, in retrains", ylabel="Trace that remains, %")
+        ax.xaxis.set_major_formatter("{x:g}")
+        figure.savefig(path, dpi=110)
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder that holds the datasets.")
-    parser.add_argument("config", choices=FILES)
-    parser.add_argument("methods", nargs="*")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--label", type=int, default=7, help="The MNIST class to forget.")
-    parser.add_argument("--trials", type=int, default=0, help="Tune with this many trials.")
-    parser.add_argument("--jobs", type=int, default=1)
-    args = parser.parse_intermixed_args()
-    by_class = args.config == "mnist"
-    args.request = (
-        Request(classes=[args.label]) if by_class else Request(fraction=0.2, seed=args.seed)
+    parser.add_argument("--only", nargs="*", choices=TASKS, default=TASKS)
+    parser.add_argument("--kinds", nargs="*", default=["classes", "records"])
+    parser.add_argument("--seed", type=int, default=1, help="It picks the class too.")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    args.out.mkdir(parents=True, exist_ok=True)
+    path = args.out / "log.jsonl"
+    for kind in args.kinds:
+        for name in args.only:
+            done = any((one["task"], one["kind"]) == (name, kind) for one in logged(path))
+            # Of two classes, one is no classifier.
+            if not done and (name, kind) != ("Adult", "classes"):
+                log(path, **measure(args, name, kind))
+
+    rows = pd.DataFrame(
+        {"task": one["task"], "kind": one["kind"], "method": method, **result}
+        for one in logged(path)
+        for method, result in one["methods"].items()
     )
-    names = args.methods or [
-        name
-        for name in lightning_modules.__all__
-        if args.request.kind in getattr(getattr(lightning_modules, name), "kinds", ())
-        and not name.endswith("Unlearner")
-        and not name.startswith("Mirage")
-    ]
-
-    config = yaml.safe_load(configs.find(args.config).read_text())
-    data = instantiate(config["data"], DataModule, root=args.data / FILES[args.config])
-    options = {"model": config["model"], "seed": args.seed, "trainer": QUIET}
-    train(data, config["network"], args.out / "original", **options)
-    with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
-        runs = [run for run in pool.map(one, [args] * len(names), names) if run]
-    report = audit(runs, args.out / f"report-{len(runs)}", trainer=QUIET)
-
-    print("| Model |", " | ".join(SHOWN), "| Epoch | Cost | Verdict |")
-    for entry in (report["controls"][0], *report["retrains"][:2], *report["candidates"]):
-        cells = [f"{entry['metrics'][k]:.3f}" if k in entry["metrics"] else "" for k in SHOWN]
-        if entry in report["candidates"]:
-            manifest = json.loads((args.out / entry["name"] / "manifest.json").read_text())
-            cells += [str(manifest["epoch"]), f"{manifest['cost']['share_of_retrain']:.0%}"]
-        print(f"| {entry['name']} |", " | ".join(cells), f"| {entry.get('verdict', '')} |")
+    classes, records = (rows[rows.kind == kind] for kind in ("classes", "records"))
+    print({(one["task"], one["kind"]): one["before"] for one in logged(path)})
+    print(f"Largest loss of test accuracy: {-rows.change.min():.1f} points")
+    if len(classes):
+        print(f"Class under 10%: {(classes.left < 10).sum()} of {len(classes)} pairs")
+        table(classes, lambda row: f"{row.change:+.1f} / {row.left:.0f}")
+    if len(records):
+        table(records, lambda row: f"{row.change:+.1f} / {100 * row.trace:.0f}")
+        plot(records, args.out / "methods.png")
 
 
 if __name__ == "__main__":

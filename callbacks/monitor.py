@@ -159,5 +159,5 @@ class Monitor:
     def _retrain_logger(self, logger: TensorBoardLogger) -> TensorBoardLogger:
         # TensorBoard draws equal tags from two folders on one chart.
         if not hasattr(self, "_beside"):
-            self._beside = TensorBoardLogger(Path(logger.log_dir), name="retrain", version="")
+            self._beside = TensorBoardLogger(Path(logger.log_dir), name="references", version="")
         return self._beside

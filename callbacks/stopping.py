@@ -8,12 +8,15 @@ from lightning.pytorch import LightningModule, Trainer
 
 from ..auditing import Metrics
 from ..core.errors import InputError
-from ..lightning_modules.methods.retrain import CHOOSES_NOTHING
+from ..lightning_modules.exact import CHOOSES_NOTHING
 from ..networks.notes import note
 from ..store.files import snapshot
+from ..store.manifest import RAN_TO_END
 from .monitor import EpochAudit
 
 TRACE = "trace/share"
+# Fewer forgotten monitor rows than this give no signal worth following.
+FEWEST_ROWS = 6
 FAMILIES = (
     TRACE,
     "accuracy/",
@@ -42,6 +45,7 @@ class StopWhenForgotten(EpochAudit):
 
     The best epoch is the one whose signal is nearest the retrain's level, among those that did no
     harm: too low counts as much as too high. Afterwards `epoch` and `reason` say what happened.
+    On a request too small to give a signal, it keeps the last epoch that did no harm.
 
     Args:
         signal: The metric to follow. By default `accuracy/forget` for classes, and for records
@@ -77,6 +81,8 @@ class StopWhenForgotten(EpochAudit):
     @property
     def reason(self) -> str:
         state = self._state
+        if state["signal"] is None:
+            return state["reason"] or RAN_TO_END
         return (
             state["reason"]
             or f"The run ended before {state['signal']} reached the retrain's level."
@@ -94,7 +100,9 @@ class StopWhenForgotten(EpochAudit):
             return
         state, signal = self._state, self._state["signal"]
         state["reason"] = self._harm(epoch, metrics)
-        if state["reason"] is None:
+        if state["reason"] is None and signal is None:
+            self._keep(epoch, math.inf)
+        elif state["reason"] is None:
             level = self._level(signal, metrics)
             if abs(metrics[signal] - level) <= state["distance"]:
                 self._keep(epoch, abs(metrics[signal] - level))
@@ -113,7 +121,7 @@ class StopWhenForgotten(EpochAudit):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._state:
             self.monitor.network.load_state_dict(self._state["weights"])
-            note(self.monitor.network, chosen=True)
+            note(self.monitor.network, chosen=self._state["signal"] is not None or None)
 
     def state_dict(self) -> dict[str, Any]:
         return self._state
@@ -125,7 +133,13 @@ class StopWhenForgotten(EpochAudit):
         weights = snapshot(self.monitor.network.state_dict())
         self._state.update(epoch=epoch, distance=distance, weights=weights)
 
-    def _choose(self, metrics: Metrics) -> str:
+    def _choose(self, metrics: Metrics) -> str | None:
+        if (
+            self.signal is None
+            and len(self.monitor.data.rows.forget) > 0
+            and len(self.monitor.eval_set.forget) < FEWEST_ROWS
+        ):
+            return None
         attacks = (
             () if self.monitor.eval_set.classes else available_attacks(metrics, self.monitor.levels)
         )
@@ -155,7 +169,7 @@ class StopWhenForgotten(EpochAudit):
 
     def _harm(self, epoch: int, metrics: Metrics) -> str | None:
         start, levels = self._state["start"], self.monitor.levels
-        if self._state["signal"] not in metrics:
+        if self._state["signal"] and self._state["signal"] not in metrics:
             return f"At epoch {epoch}, {metrics.absent[self._state['signal']]}."
         name = "accuracy/test"
         if name in metrics:

@@ -96,7 +96,11 @@ def tune_method(
         return method, scorer, options
 
     key = [key, data.key_for(given.network), code_digest(modules_of([given]))]
-    first = {k: min(max(getattr(given, k), low), high) for k, (low, high) in given.search.items()}
+    first = {
+        name: min(max(value, low), high)
+        for name, (low, high) in given.search.items()
+        if (value := getattr(given, name)) is not None
+    }
     return _search(attempt, first, trials, given.seed_for("tuning"), key, data)
 
 

@@ -19,7 +19,7 @@ from ..recipes.trainers import DEFAULTS, refuse_spare_task
 from .main import VERBS
 
 # Constructor arguments that hold objects, which the workflows supply.
-SUPPLIED = {"network", "seed", "fresh", "head"}
+SUPPLIED = {"network", "seed", "fresh", "head", "metric", "outline"}
 UNDUMPED = "Unable to serialize instance"
 
 

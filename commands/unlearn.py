@@ -86,8 +86,11 @@ def run(args: list[str]) -> int:
     options = cli.options
     if options["stop"] is None and cli.given.get("stopping"):
         options["stop"] = True
+    # A method may choose whatever was not asked for.
+    asked = (cli.given.get("model") or {}).get("init_args") or {}
+    model = {k: v for k, v in options["model"].get("init_args", {}).items() if k in asked}
     result = unlearn(
-        model=options["model"],
+        model=options["model"] | {"init_args": model},
         forget=Request(**options["forget"]),
         out=cli.need("out", "--out runs/scrub"),
         original=Trained.open(cli.need("original", "--original runs/original"), options["data"]),
@@ -116,6 +119,8 @@ def run(args: list[str]) -> int:
         )
     if result.finished:
         print_unlearned(result)
+        if manifest.wrecked:
+            raise RunError(f"Do not deploy the model in {result.path}: this run wrecked it.")
         options = manifest.method["init_args"]
         # A rate of 0, or no epochs, asks for no change.
         if not (manifest.changed or manifest.retrained) and 0 not in (

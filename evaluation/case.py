@@ -19,7 +19,7 @@ from ..store.ledger import Entry, Ledger
 from ..store.manifest import Doubt
 from ..store.run import SNAPSHOT, Run
 
-RESERVED = ("original", "retrain", "masked logit", "last-layer LEACE")
+RESERVED = ("original", "retrain", "references", "masked logit", "last-layer LEACE")
 FROM_MANIFEST = ("method", "status", "epoch", "stop_reason", "cost", "seed", "quality")
 
 

@@ -16,7 +16,7 @@ from ..core.inputs import same_inputs
 from ..core.settings import Spec, import_class
 from ..datamodules import DataModule
 from ..datamodules.sampling import sample
-from ..lightning_modules import Unlearner
+from ..lightning_modules import Retrain, Unlearner
 from ..lightning_modules.outcome import same_parameters
 from ..lightning_modules.refitting import other_buffers
 from ..networks.running import has_layers
@@ -36,7 +36,8 @@ AGREEMENT = 0.95
 
 
 def retrains_itself(recipe: Training, method: Spec) -> bool:
-    return isinstance(recipe, OwnTraining) and import_class(method["class_path"], Unlearner).exact
+    cls = import_class(method["class_path"], Unlearner)
+    return isinstance(recipe, OwnTraining) and issubclass(cls, Retrain)
 
 
 def with_activation(recipe: OwnTraining, model: RecipeModel, data: DataModule) -> OwnTraining:

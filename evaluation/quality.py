@@ -1,4 +1,4 @@
-"""Is a retrain as good as the model that it replaces?"""
+"""Is a new model as good as the one that it replaces?"""
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from .observe import logits_of, logits_on
 
 # How far the references may lie from the original, before other allowances.
 RECIPE_TOLERANCE = 0.03
+# A model that has lost this much, or half of what it had, is of no use.
+WRECKED = 0.1
 
 
 def utility_of(network: nn.Module, data: DataModule, metric: str | None) -> dict[str, float]:
@@ -36,10 +38,13 @@ def compare_quality(
         data.records, test[~np.isin(labels[test], data.rows.removed_classes)], MOST_ROWS, "quality"
     )
     old, new = (_logits(network, data, rows, device) for network in (before, after))
-    allowed, found = TOLERANCE + _for_less_data(data.rows, data.rows.history()[-2]), {}
+    allowed, found = _for_less_data(data.rows, data.rows.history()[-2]), {}
     for name in measures(metric) if len(set(labels[rows])) > 1 and np.isfinite(new).all() else ():
         was, now, error = difference(name, old, new, labels[rows])
-        found[name] = Quality(before=was, after=now, falls_short=was - now > allowed + 2 * error)
+        lost = was - now - allowed
+        short = lost > TOLERANCE + 2 * error
+        wrecked = short and lost > min(WRECKED, was / 2)
+        found[name] = Quality(before=was, after=now, falls_short=short, wrecked=wrecked)
     return found
 
 

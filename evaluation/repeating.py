@@ -13,7 +13,6 @@ from ..datamodules import DataModule
 from ..datamodules.records import positions_in
 from ..datamodules.snapshot import SPLITS, Snapshot
 from ..networks import preprocessing_of
-from ..recipes import OwnTraining
 from ..recipes.model import RecipeModel
 from ..recipes.options import learning_options
 from ..recipes.trained import Trained
@@ -21,6 +20,7 @@ from ..recipes.trainers import fit, side_trainer
 from ..recipes.training import Job
 from ..store.hashing import digest, weights_digest
 from ..store.run import SNAPSHOT
+from .own_models import retrains_itself
 
 COMPARED_ROWS = 50_000
 
@@ -37,7 +37,7 @@ def as_it_was(trained: Trained) -> DataModule:
 def train_again(trained: Trained, data: DataModule, options: dict[str, Any]) -> nn.Module:
     """Neither the delivered model nor the cache has any part in this."""
     recipe, manifest = trained.recipe, trained.run.manifest
-    if isinstance(recipe, OwnTraining):
+    if retrains_itself(recipe, manifest.method):
         return next(recipe.train([Job(data, manifest.seed)], options, "Verifying")).network
     start = recipe.untrained(recipe.prepared(data), manifest.seed)
     assert start is not None

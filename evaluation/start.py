@@ -66,7 +66,7 @@ def start_of(
     attest = attest or recipe.attest
     before = recipe.opened_before()
     if recipe.shows_start:
-        found = _examine_weights(recipe, data, trained, device, attest)
+        found = examine_weights(recipe, data, trained, device, attest)
         files = list(map(str, among(before, data.sources())))
     else:
         fit = partial(shuffled_fit, recipe, data, device=device, occasion=occasion)
@@ -78,7 +78,7 @@ def start_of(
     return found.updated(code=recipe.code_hash())
 
 
-def _examine_weights(
+def examine_weights(
     recipe: Training, data: DataModule, trained: nn.Module, device: torch.device, attest: str | None
 ) -> Start:
     earlier = _run_behind(recipe)

@@ -8,6 +8,7 @@ from .methods.boundary_expand import BoundaryExpand
 from .methods.boundary_shrink import BoundaryShrink
 from .methods.cola import COLA
 from .methods.delete import DELETE
+from .methods.fast_retrain import FastRetrain
 from .methods.fine_tune import FineTune
 from .methods.fisher import Fisher
 from .methods.l1_sparse import L1Sparse
@@ -46,6 +47,7 @@ __all__ = [
     "BoundaryExpand",
     "BoundaryShrink",
     "Classifier",
+    "FastRetrain",
     "FineTune",
     "Fisher",
     "ForgetSetUnlearner",

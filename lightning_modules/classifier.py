@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from ..datamodules import Batch, DataModule, Pass, Split
 from .bursts import STEP_HOOKS, Backward, Bursts, unobserved
+from .cost import step_flops
 from .learner import Learner
 
 Optimizer = Literal["sgd", "adam", "adamw"]
@@ -49,6 +50,7 @@ class Classifier(Learner):
     # Whether `loss` does the same work on `x` and `y` at every step, so that a GPU can replay it.
     repeatable_step: ClassVar[bool] = False
     _in_bursts = False
+    _work: str | None = None
 
     def check(self) -> None:
         super().check()
@@ -102,7 +104,9 @@ class Classifier(Learner):
         return [p for p in self.parameters() if p.requires_grad]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        parameters = self.optimised()
+        return self.optimizer_of(self.optimised())
+
+    def optimizer_of(self, parameters: list[Any]) -> torch.optim.Optimizer:
         # Lightning cannot unscale the gradients of a fused optimiser, and so cannot clip them.
         scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
         fused = self.device.type in ("cpu", "cuda") and not (
@@ -126,7 +130,6 @@ class Classifier(Learner):
             group["lr"] = self.rate(self.current_epoch)
 
     def work_in_bursts(self, trainer: Trainer) -> None:
-        """Take many steps in each of Lightning's, if `trainer` cannot tell. Call before `fit`."""
         own_hooks = any(
             getattr(type(self), hook) is not getattr(Classifier, hook)
             for hook in ("training_step", "optimizer_step", "backward", *STEP_HOOKS)
@@ -143,10 +146,9 @@ class Classifier(Learner):
         replay = self.repeatable_step or type(self).loss is Classifier.loss
         mixed = self.trainer.precision == "bf16-mixed"
         self._backward = Backward(self, self.loss, replay, mixed) if self._in_bursts else None
+        self._step_flops = step_flops(self.optimised(), self.optimizer)
         # A hook on the optimiser does not run for a step that mixed precision skips.
-        self._hook = self.trainer.optimizers[0].register_step_post_hook(
-            lambda *_: self.after_step()
-        )
+        self._hook = self.trainer.optimizers[0].register_step_post_hook(self._stepped)
 
     def on_train_end(self) -> None:
         self._hook.remove()
@@ -154,16 +156,23 @@ class Classifier(Learner):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         if self._backward is None:
-            return self.loss(batch)
+            self._work = work_on(batch)
+            with self.counting(f"loss {self._work}"):
+                return self.loss(batch)
         optimizer, losses = self.trainer.optimizers[0], []
         # Lightning's autocast spans the whole burst, and would keep the first step's weights.
         with torch.autocast(self.device.type, enabled=False):
             for each in batch.batches:
                 batch.latest = each
-                losses.append(self._backward(each))
+                with self.counting(work_on(each)):
+                    losses.append(self._backward(each))
                 self.on_before_optimizer_step(optimizer)
                 optimizer.step()
         return torch.stack(losses).mean()
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        with self.counting(self._work and f"gradient {self._work}"):
+            super().backward(loss, *args, **kwargs)
 
     def after_step(self) -> None:
         """Runs after each update of the weights."""
@@ -171,3 +180,15 @@ class Classifier(Learner):
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.clip_norm is not None:
             torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip_norm)
+
+    def _stepped(self, *_: Any) -> None:
+        self.meter.flops += self._step_flops
+        with self.meter.counting("after a step"):
+            self.after_step()
+
+
+def work_on(batch: Any) -> str:
+    """Steps of one phase, on inputs of one shape, cost the same."""
+    x = next(iter(batch))
+    shapes = [tuple(one.shape) for one in ([x] if isinstance(x, Tensor) else x.tensors())]
+    return f"{getattr(batch, 'phase', '')} {shapes}"

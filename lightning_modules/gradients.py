@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch import distributed as dist
 from torch.nn import functional as F
+from torch.nn.utils import get_total_norm
 
-from ..datamodules import Batch, Loader
+from ..datamodules import Batch, DataModule, Loader
 from ..networks import evaluating
-from ..networks.running import forward
+from ..networks.running import device_of, forward
 from .learner import Learner
 
 
@@ -37,3 +39,12 @@ def summed_gradients(
                 total += each(gradient)
     add_across_ranks(module, totals.values())
     return totals
+
+
+def gradient_norm(network: nn.Module, data: DataModule, rows: np.ndarray) -> float:
+    """Of the mean cross-entropy on these rows, in eval mode."""
+    x, y = data.batch(torch.from_numpy(rows), device_of(network))
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    with evaluating(network), torch.enable_grad():
+        loss = F.cross_entropy(forward(network, x), y)
+        return float(get_total_norm(torch.autograd.grad(loss, weights, materialize_grads=True)))

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import field
+from contextlib import AbstractContextManager
+from dataclasses import asdict, field
 from functools import partial
 from typing import Any
 
@@ -18,8 +19,9 @@ from ..datamodules import Batch, DataModule, Loader, Pass, Split
 from ..networks import evaluating
 from ..networks.notes import note
 from ..networks.outputs import find_task
-from ..networks.running import forward
+from ..networks.running import device_of, forward
 from ..store.hashing import derive_seed
+from .cost import Meter
 from .ranks import across_ranks, copy_from_rank_zero
 
 
@@ -40,7 +42,7 @@ class Learner(Settings, LightningModule):
     def __post_init__(self) -> None:
         # Whatever a resumed run needs beyond weights and optimiser; tensors and primitives only.
         self.resume_state: dict[str, Any] = {"seconds": 0.0, "epochs": 0, "diverged": None}
-        self.generator = torch.Generator()
+        self.generator, self.meter = torch.Generator(), Meter()
         self.epoch_loss: float | None = None
         self.data: DataModule
         self._sharding = False
@@ -70,8 +72,14 @@ class Learner(Settings, LightningModule):
             note(self.network, preprocessing=fitted and fitted.fitted, outcome=None)
             find_task(self.network, self.data.example_for(self.network), self.data.num_classes)
 
+    def work_in_bursts(self, trainer: Trainer) -> None:
+        """Take many steps in each of Lightning's, if `trainer` cannot tell. Call before `fit`."""
+
     def settle_length(self) -> None:
         """Runs next: decides `total_epochs`."""
+
+    def settle_options(self) -> None:
+        """Runs last: may still change the options, and with them the length."""
 
     def settle_weights(self) -> None:
         """Runs whenever the weights may be about to be delivered."""
@@ -96,6 +104,15 @@ class Learner(Settings, LightningModule):
             with evaluating(self.network):
                 return function(x)
         return across_ranks(function, x) if self._sharding else function(x)
+
+    def counting(self, repeated: str | None = None) -> AbstractContextManager[None]:
+        """Adds the work inside to the run's cost."""
+        return self.meter.counting(repeated, self.trainer.world_size)
+
+    def logits_of(self, network: nn.Module, rows: np.ndarray) -> np.ndarray:
+        batches = self.data.for_network(network).in_order(rows, device_of(network))
+        with evaluating(network), torch.no_grad():
+            return torch.cat([forward(network, x) for x, _ in batches]).float().cpu().numpy()
 
     @property
     def diverged(self) -> bool:
@@ -134,6 +151,7 @@ class Learner(Settings, LightningModule):
         self.data = self.trainer.datamodule  # type: ignore[attr-defined]
         self.take_over()
         self.settle_length()
+        self.settle_options()
         limit = self.total_epochs if self.asked_epochs in (None, -1) else self.asked_epochs
         self.trainer.fit_loop.max_epochs = min(limit or 0, self.total_epochs)
         self._own_norms = {
@@ -148,7 +166,8 @@ class Learner(Settings, LightningModule):
         for name, layer in self._own_norms.items():
             self.network.set_submodule(name, layer)
         if self.resume_state["epochs"] == 0:
-            self.settle_weights()
+            with self.counting("settling"):
+                self.settle_weights()
 
     def on_train_start(self) -> None:
         self._sound = self._copy_of_weights()
@@ -157,7 +176,8 @@ class Learner(Settings, LightningModule):
         elif self.current_epoch == 0:
             started = time.perf_counter()
             self.generator.manual_seed(self.seed_for("begin"))
-            self.begin()
+            with self.counting():
+                self.begin()
             self.resume_state["seconds"] += time.perf_counter() - started
 
     def on_train_epoch_start(self) -> None:
@@ -193,10 +213,12 @@ class Learner(Settings, LightningModule):
         self._log_loss("loss/test", batch)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["vestige"] = {"seed": self.seed, "kept": self.resume_state}
+        meter = asdict(self.meter)
+        checkpoint["vestige"] = {"seed": self.seed, "kept": self.resume_state, "meter": meter}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.seed, self.resume_state = checkpoint["vestige"]["seed"], checkpoint["vestige"]["kept"]
+        self.meter = Meter(**checkpoint["vestige"].get("meter", {}))
 
     def sample_of(self, x: Tensor) -> Tensor:
         """Enough of a batch to see whether the outputs are finite."""
@@ -214,8 +236,10 @@ class Learner(Settings, LightningModule):
     def _close_epoch(self, x: Tensor) -> None:
         self._sharding = False
         copy_from_rank_zero(self.network, self.trainer.world_size)
-        self.settle_weights()
-        self.end_epoch()
+        with self.counting("settling"):
+            self.settle_weights()
+        with self.counting("end of an epoch"):
+            self.end_epoch()
         self.epoch_loss = float(torch.stack(self._losses).mean()) if self._losses else None
         with evaluating(self.network), torch.no_grad():
             checked = [forward(self.network, self.sample_of(x)), *self.network.parameters()]

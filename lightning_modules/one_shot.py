@@ -28,5 +28,5 @@ class OneShotUnlearner(Unlearner):
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         # An edit shares out whole batches instead, and works in full precision.
         self._sharding = False
-        with torch.autocast(self.device.type, enabled=False):
+        with torch.autocast(self.device.type, enabled=False), self.counting():
             self.edit()

@@ -1,30 +1,42 @@
 """The bases of the unlearning methods."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..core.errors import InputError, listing
+from ..core.settings import Spec
 from ..datamodules import Batch, DataModule, Pass, Split
-from ..datamodules.sampling import shuffled
+from ..datamodules.sampling import sample, shuffled
 from ..networks import Parties, evaluating
 from ..networks.outputs import find_task
 from ..networks.running import call, copy_of, forward, has_layers, set_task, task_of
 from ..networks.taps import INPUT, find_head, hooked
 from . import refitting
-from .classifier import Classifier, Optimizer
+from .classifier import UNLIMITED, Classifier, Optimizer
+from .cost import Outline
+from .gradients import gradient_norm
 from .learner import Learner
 from .outcome import Outcome, same_parameters
 from .refitting import as_before, other_buffers, running_statistics
+from .strength import MOST_EPOCHS, Search
 
+T = TypeVar("T")
 # As many as BatchNorm's usual momentum averages over, at a batch size of 64.
 STATISTICS_ROWS = 1280
+SLOPE_ROWS = 64
+COMPANY = 128
+# A repair takes about this many steps, however few rows there are.
+REPAIR_STEPS = 200
 
 
 class Unlearner(Learner):
@@ -34,6 +46,9 @@ class Unlearner(Learner):
         fresh: Builds the untrained network, for methods that need one. By default a copy of
             `network` has its layers reset.
         head: The name of the final linear layer. By default it is found.
+        metric: The measure of quality that the search for a strength keeps. By default accuracy
+            and balanced accuracy.
+        outline: How the original was trained, for methods that size themselves by that.
         refit_statistics: Compute BatchNorm's running statistics anew from retained rows. Only
             the papers' protocols turn this off, and no audit clears such a model.
     """
@@ -41,6 +56,10 @@ class Unlearner(Learner):
     fresh: Callable[[], nn.Module] | None = field(default=None, compare=False)
 
     head: str | None = field(default=None, compare=False)
+
+    metric: str | None = field(default=None, compare=False)
+
+    outline: Outline | None = field(default=None, compare=False)
 
     refit_statistics: bool = True
 
@@ -51,11 +70,27 @@ class Unlearner(Learner):
     kinds: ClassVar[tuple[str, ...]] = ("classes", "records")
     # Defaults that depend on the kind of request.
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    # The option that is searched for while it is None, and whether more (1) or less is stronger.
+    strength: ClassVar[str] = "lr"
+    stronger: ClassVar[int] = 1
+    # Where that search starts, for classes and for records.
+    usual: ClassVar[tuple[float, float]] = (1e-3, 1e-3)
+    # Other options that the search runs with, unless they are given.
+    searched_with: ClassVar[dict[str, Any]] = {}
+    # Where no strength does the job, the search multiplies this option by this, unless given.
+    helps: ClassVar[tuple[str, float] | None] = None
+    # Whether it must repair what it breaks, so that it can be too weak to keep the model's quality.
+    repairs: ClassVar[bool] = False
     # What `--tune` searches, on a log scale.
     search: ClassVar[dict[str, tuple[float, float]]] = {"lr": (1e-6, 0.3)}
     needs_head: ClassVar[bool] = False
     needs_input_gradients: ClassVar[bool] = False
     needs_untrained: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._shared: dict[str, Any] = {}
+        self._start: list[nn.Module] = []
 
     @classmethod
     def defaults(cls, kind: str, recipe: dict[str, Any]) -> dict[str, Any]:
@@ -64,8 +99,52 @@ class Unlearner(Learner):
 
     @property
     def unbounded(self) -> bool:
-        """An ascent without end needs `StopWhenForgotten`, which commands then add."""
+        """An ascent without end can pass the retrain's level, so commands add a stopping rule."""
         return False
+
+    @property
+    def searches(self) -> bool:
+        return getattr(self, self.strength, 0) is None
+
+    def apply_presets(self, kind: str) -> None:
+        for name, value in self.defaults(kind, {}).items():
+            if not self.was_given(name):
+                setattr(self, name, value)
+
+    def spec_as_asked(self) -> Spec:
+        """Before a search, only the given options: to state another would fix it."""
+        options = {
+            k: v for k, v in self.settings().items() if self.was_given(k) or not self.searches
+        }
+        return self.spec() | {"init_args": options}
+
+    def may_change(self, name: str) -> bool:
+        return hasattr(self, name) and not self.was_given(name)
+
+    def first_trial(self) -> dict[str, Any]:
+        """The options that the search starts from."""
+        others = {
+            name: value for name, value in self.searched_with.items() if self.may_change(name)
+        }
+        return {self.strength: self.usual[not self.data.rows.classes]} | others
+
+    def once(self, name: str, compute: Callable[[], T]) -> T:
+        """For work that does not depend on the strength, so that the search's trials share it."""
+        if name not in self._shared:
+            self._shared[name] = compute()
+        return self._shared[name]
+
+    def setup(self, stage: str) -> None:
+        self._start = [copy_of(self.network)] if stage == "fit" and self.searches else []
+        super().setup(stage)
+
+    def settle_options(self) -> None:
+        if self._start:
+            self._search_from(self._start.pop())
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        vars(self).update(self.resume_state.get("search", {}).get("options", {}))
 
     def accept(self, data: DataModule) -> None:
         """Refuse a request that this method cannot serve, before any training."""
@@ -126,9 +205,7 @@ class Unlearner(Learner):
 
     def take_over(self) -> None:
         self.accept(self.data)
-        for name, value in self.defaults(self.data.rows.kind, {}).items():
-            if not self.was_given(name):
-                setattr(self, name, value)
+        self.apply_presets(self.data.rows.kind)
         self.start_from_original()
         self.data = self.data.for_network(self.network)
         self.prepare()
@@ -240,6 +317,20 @@ class Unlearner(Learner):
         set_task(network, task_of(self.network))
         return network.to(self.device)
 
+    def _search_from(self, start: nn.Module) -> None:
+        def build(options: dict[str, Any]) -> Unlearner:
+            trial = replace(self, network=copy_of(start), **options)
+            trial._shared = self._shared
+            return trial
+
+        started = time.perf_counter()
+        # Every rank searches, so that none waits long enough to time out.
+        with isolate_rng(include_cuda=False):
+            found = Search(self, build, start).run()
+        self.resume_state["search"] = self.trainer.strategy.broadcast(found)
+        self.resume_state["seconds"] += time.perf_counter() - started
+        vars(self).update(self.resume_state["search"]["options"])
+
     def _buffers_from_data(self) -> list[str]:
         """Those that every new network agrees on, and that this one has otherwise."""
         own = other_buffers(self.network)
@@ -262,12 +353,40 @@ class GradientUnlearner(Unlearner, Classifier):
     """A method that descends a loss. Override `passes` and `loss`.
 
     Args:
+        lr: Learning rate. By default, the highest at which the model's quality holds.
         freeze_batch_norm: Take the steps with BatchNorm in eval mode, so that a batch of
             forgotten rows is not normalised by its own statistics.
     """
 
     optimizer: Optimizer = "sgd"
+    lr: float | None = None  # type: ignore[assignment]
     freeze_batch_norm: bool = False
+
+    helps: ClassVar[tuple[str, float] | None] = ("epochs", 4)
+
+    def may_change(self, name: str) -> bool:
+        limited = self.asked_epochs is not None or self.trainer.max_steps != UNLIMITED
+        return super().may_change(name) and not (name == "epochs" and limited)
+
+    def first_trial(self) -> dict[str, Any]:
+        first = super().first_trial()
+        if self.may_change("epochs") and self.repairs:
+            steps = len(self.data.rows.retain) / first.get("batch_size", self.batch_size)
+            first["epochs"] = max(self.epochs, min(math.ceil(REPAIR_STEPS / steps), MOST_EPOCHS))
+        if self.unbounded and self.optimizer == "sgd":
+            steps = len(self.passes(self.data.rows)[0].sizes()) * first.get("epochs", self.epochs)
+            first |= self._paced(first["lr"], steps)
+        return first
+
+    def _paced(self, reach: float, steps: float) -> dict[str, float]:
+        """An ascent speeds up without limit. Clipped to its first gradient, it keeps one pace.
+
+        `reach` is how far it may go in all, as a share of the size of the weights.
+        """
+        rows = sample(self.data.records, self.data.rows.forget, SLOPE_ROWS, "slope")
+        clip = self.clip_norm or float(f"{gradient_norm(self.network, self.data, rows):.3g}") or 1.0
+        size = float(nn.utils.get_total_norm(self.trainable().values()))
+        return {"lr": reach * size * (1 - self.momentum) / clip / max(steps, 1), "clip_norm": clip}
 
     def set_modes(self) -> None:
         super().set_modes()
@@ -277,7 +396,35 @@ class GradientUnlearner(Unlearner, Classifier):
 
 
 class ForgetSetUnlearner(GradientUnlearner):
-    """A method that trains on the forget set alone."""
+    """A method that trains on the forget set alone.
+
+    Args:
+        company: Retained rows that go through BatchNorm with each batch, and take no part in the
+            loss. On its own, a batch of one class is normalised to look like any other.
+    """
+
+    company: int = 0
+
+    helps: ClassVar[tuple[str, float] | None] = None
+
+    def check(self) -> None:
+        super().check()
+        self.require(self.company >= 0, "company", "0 or more")
+
+    def first_trial(self) -> dict[str, Any]:
+        wanted = self.may_change("company") and running_statistics(self.network)
+        return super().first_trial() | ({"company": COMPANY} if wanted else {})
+
+    def shard_forward(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        if (
+            not (self.company and torch.is_grad_enabled() and isinstance(x, Tensor))
+            or self.data.padded
+        ):
+            return super().shard_forward(function, x)
+        retain = self.data.rows.retain
+        drawn = torch.randint(len(retain), (self.company,), generator=self.generator)
+        others = self.data.inputs(retain[drawn.numpy()], x.device)
+        return super().shard_forward(function, torch.cat([x, others.to(x)]))[: len(x)]
 
     def passes(self, rows: Split) -> list[Pass]:
         return [Pass(rows.forget, self.batch_size)]

@@ -1,6 +1,7 @@
 """Vestige's own training: a network, the options of `Classifier`, and those of the Trainer."""
 
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from torch import nn
 from ..core.errors import InputError, listing
 from ..core.settings import Spec, import_class
 from ..datamodules import DataModule
+from ..lightning_modules.classifier import UNLIMITED, Classifier
+from ..lightning_modules.cost import Outline
 from ..networks import preprocessing_of
 from ..networks.building import build, dense_gradients, prefer_channels_last
 from ..networks.notes import note
@@ -105,6 +108,15 @@ class BuiltInTraining(Training):
 
     def train(self, jobs: Sequence[Job], options: dict[str, Any], title: str) -> Iterator[Result]:
         return side_models.train(self, jobs, options, title)
+
+    def outline(self, data: DataModule) -> Outline:
+        model, trainer = Classifier(nn.Identity(), **self.model), self.trainer
+        batches = math.ceil(len(data.rows.retain) / model.batch_size)
+        limit = trainer.get("overfit_batches") or trainer.get("limit_train_batches", 1.0)
+        used = min(limit / batches, 1) if isinstance(limit, int) else limit
+        epochs = model.stop_after or math.inf if model.epochs == UNLIMITED else model.total_epochs
+        steps = trainer.get("max_steps", math.inf) * trainer.get("accumulate_grad_batches", 1)
+        return Outline(min(epochs * used, steps / batches), model.batch_size, model.optimizer)
 
     def untrained(self, data: DataModule, seed: int) -> nn.Module:
         return self.new_network(data, seed)

@@ -76,6 +76,18 @@ class LightningProject(Settings, Recipe):
         parts = [cli, *cli.model.modules(), cli.datamodule, *cli.trainer.callbacks]  # type: ignore[attr-defined]
         return sorted(modules_of(parts))
 
+    @cached_property
+    def epochs(self) -> int | None:
+        """Unknown where something else may end the training."""
+        trainer = self.project.build(None).trainer
+        return (
+            None if trainer.early_stopping_callback or trainer.max_steps > 0 else trainer.max_epochs
+        )
+
+    @cached_property
+    def batch_size(self) -> int | None:
+        return getattr(self.project.build(None).datamodule, "hparams", {}).get("batch_size")
+
     def untrained(self, rows: Any, seed: int) -> LightningModule:
         module = self.project.build(seed).model
         module.configure_model()

@@ -21,7 +21,9 @@ from ..core.settings import Settings, Spec, import_class, instantiate
 from ..core.task import Activation
 from ..core.watching import Opened, opened_files
 from ..datamodules import DataModule, Table
-from ..lightning_modules import Unlearner
+from ..lightning_modules import Retrain, Unlearner
+from ..lightning_modules.cost import Outline
+from ..networks.running import has_layers
 from ..store.code import code_digest
 from ..store.files import PARTIAL
 from ..store.hashing import digest, file_hashes, weights_digest
@@ -104,9 +106,22 @@ class OwnTraining(Training):
     def unlearner(
         self, spec: Spec, network: nn.Module, data: DataModule, seed: int
     ) -> tuple[Unlearner, DataModule]:
-        if import_class(spec["class_path"], Unlearner).exact:
+        cls = import_class(spec["class_path"], Unlearner)
+        if issubclass(cls, Retrain):
             raise InputError("Only the recipe's own `fit` can retrain its model.")
+        if cls.exact and not (self.has_untrained and has_layers(network)):
+            raise InputError(
+                f"{cls.__name__} trains the recipe's network from the start, so "
+                f"{type(self.code).__name__} needs the methods `expose` and `untrained`. Add them, "
+                "or use Retrain."
+            )
         return super().unlearner(spec, network, data, seed)
+
+    def outline(self, data: DataModule) -> Outline | None:
+        epochs, size = (getattr(self.code, name, None) for name in ("epochs", "batch_size"))
+        if not isinstance(epochs, int | float) or epochs <= 0:
+            return None
+        return Outline(epochs, size) if isinstance(size, int) and size > 0 else Outline(epochs)
 
     def train(self, jobs: Sequence[Job], options: dict[str, Any], title: str) -> Iterator[Result]:
         for job in jobs:

@@ -10,7 +10,8 @@ class Recipe:
     """Subclass this, and give the class as `--recipe`. Its constructor's arguments are options.
 
     For `Table`, `rows` is a pandas DataFrame of the file's own columns, label included. For other
-    data it is a torch `Dataset` of `(x, y)`.
+    data it is a torch `Dataset` of `(x, y)`. If the recipe has the attributes `epochs` and
+    `batch_size`, they size `FastRetrain` and price a retrain.
 
     Attributes:
         validation: During `fit`, the rows that were declared for early stopping, or None.
@@ -50,7 +51,7 @@ class Recipe:
         return None
 
     def untrained(self, rows: Any, seed: int) -> Any:
-        """Optional: the model as `fit` starts from it, for methods that need one."""
+        """Optional: the model as `fit` starts from it, with its preprocessing fitted on `rows`."""
         return None
 
     def class_names(self, model: Any) -> list[str] | None:

@@ -28,7 +28,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from ..core.errors import InputError
 from ..datamodules import DataModule
-from ..lightning_modules import Classifier, Learner
+from ..lightning_modules import Learner
 from ..lightning_modules.classifier import UNLIMITED
 from ..store.run import Run
 from .options import as_list, learning_objects
@@ -188,8 +188,7 @@ def device_for(options: dict[str, Any]) -> torch.device:
 def fit(trainer: Trainer, module: Learner, data: DataModule, run: Run | None = None) -> None:
     """Fit, from the run's checkpoint if it has one."""
     checkpoint = run.checkpoint if run and run.checkpoint.exists() else None
-    if isinstance(module, Classifier):
-        module.work_in_bursts(trainer)
+    module.work_in_bursts(trainer)
     with unprompted():
         try:
             trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)

@@ -13,6 +13,7 @@ from ..core.settings import Spec, import_class, instantiate
 from ..core.watching import Opened, opened_on_import
 from ..datamodules import DataModule
 from ..lightning_modules import Unlearner
+from ..lightning_modules.cost import Outline
 from ..store.code import code_digest, users_modules
 from ..store.manifest import Saved
 from ..store.run import Run
@@ -115,7 +116,12 @@ class Training(ABC):
             return self.untrained(data, seed if exact else torch.initial_seed())
 
         supplied = {"seed": seed, "head": self.head, "fresh": fresh if self.has_untrained else None}
-        return instantiate(spec, Unlearner, network, **supplied), data
+        known = {"metric": self.metric, "outline": self.outline(data)}
+        return instantiate(spec, Unlearner, network, **supplied, **known), data
+
+    @abstractmethod
+    def outline(self, data: DataModule) -> Outline | None:
+        """How long it trains on the retained rows, and in what batches, if that is known."""
 
     @property
     def shows_start(self) -> bool:

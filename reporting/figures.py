@@ -59,7 +59,7 @@ class Material:
 
     def models(self) -> list[tuple[str, Outputs, Sequence[Outputs]]]:
         """Each model with its references. One retrain stands for them all."""
-        retrain = [("retrain", one, self.retrains[1:]) for one in self.retrains[:1]]
+        retrain = [("references", one, self.retrains[1:]) for one in self.retrains[:1]]
         return retrain + [(name, outputs, self.retrains) for name, outputs in self.outputs.items()]
 
 
@@ -81,7 +81,7 @@ def curves(material: Material) -> Chart | None:
     delivered = {entry.name: entry.epoch for entry in material.entries}
     for ax, key in zip(axes, shown, strict=True):
         if key in material.levels:
-            ax.axhline(material.levels[key], color=colour["retrain"], ls="--", gid="retrain")
+            ax.axhline(material.levels[key], color=colour["references"], ls="--", gid="references")
         for name, rows in histories.items():
             epochs, values = [r["epoch"] for r in rows], [r.get(key, np.nan) for r in rows]
             marked = [epoch == delivered[name] for epoch in epochs]
@@ -120,7 +120,7 @@ def roc_curves(material: Material) -> Chart | None:
             axis.set_minor_locator(NullLocator())
     legend(figure, axes)
     caption = (
-        "Telling forgotten rows from unseen ones. A curve above the retrain's is a leak, and so is "
+        "Telling forgotten rows from unseen ones. A curve above a reference's is a leak, and so is "
         "one below it. The left edge shows the records that an attacker can be sure of."
     )
     return Chart("roc", "Membership attacks", caption, figure)
@@ -139,14 +139,14 @@ def layer_profile(material: Material) -> Chart | None:
     for ax, (key, title) in zip(axes, tests.items(), strict=True):
         if retrains := [profile(entry, key) for entry in material.report.retrains]:
             band = np.min(retrains, 0), np.max(retrains, 0)
-            ax.fill_between(places, *band, color=colour["retrain"], alpha=0.25, lw=0)
-            ax.plot(np.mean(retrains, 0), "s--", color=colour["retrain"], ms=4, gid="retrain")
+            ax.fill_between(places, *band, color=colour["references"], alpha=0.25, lw=0)
+            ax.plot(np.mean(retrains, 0), "s--", color=colour["references"], ms=4, gid="references")
         for entry in material.entries:
             ax.plot(profile(entry, key), "o-", color=colour[entry.name], ms=4, gid=entry.name)
         ax.set_title(title)
         ax.set_xticks(places, layers, rotation=30, ha="right")
     legend(figure, axes)
-    caption = "How well each layer still gives the class away. The band spans the retrains."
+    caption = "How well each layer still gives the class away. The band spans the references."
     return Chart("layers", "Layer by layer", caption, figure)
 
 
@@ -159,7 +159,7 @@ def illusion(material: Material) -> Chart | None:
     figure, (ax,) = panels(1, height=3.2)
     colour = colours(material.outputs)
     for entry in material.report.retrains:
-        ax.plot(*point(entry), "x", color=colour["retrain"], gid="retrain")
+        ax.plot(*point(entry), "x", color=colour["references"], gid="references")
     for entry in material.entries:
         ax.plot(*point(entry), "o", color=colour[entry.name], ms=7, gid=entry.name)
     mark_illusion(ax, "training")

@@ -34,7 +34,7 @@ DISTANCE = {
     "classes": ("accuracy/test", "accuracy/forget_unseen", "lpr/value"),
     "records": ("accuracy/test", "accuracy/forget", "margin/auc"),
 }
-YARDSTICKS = ("retrain", "original")
+YARDSTICKS = ("references", "original")
 # A working model keeps this share of the retrain's test accuracy.
 WORKING = 0.9
 
@@ -62,7 +62,7 @@ def _rows(seeds: list[tuple[dict[str, Any], Report]]) -> list[dict[str, Any]]:
     for outcome, report in seeds:
         level, named = over_retrains(report)[0], {c.name: c for c in report.candidates}
         if level:
-            samples["retrain"].append(Scored(metrics=level | {"cost": 1.0}))
+            samples["references"].append(Scored(metrics=level | {"cost": 1.0}))
         samples["original"].append(report.controls[0])
         for name, entry in named.items():
             if name in outcome["budgets"].values():

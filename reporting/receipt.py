@@ -55,8 +55,9 @@ def summary(receipt: Receipt) -> list[Line]:
         todo = "Do not treat the request as met."
     if receipt.other_branches and receipt.verdict == "exact":
         todo = branch_warning(receipt.other_branches)
-    if shortfall(receipt.quality):
+    if shortfall(receipt.quality, receipt.method):
         quality = "The new model is worse than the old one. Check it before you deploy it."
+        quality += " Retrain follows the recipe in full." * (receipt.method != "Retrain")
     elif receipt.quality:
         quality = "The new model is about as good as the old one, or better."
     else:

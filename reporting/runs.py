@@ -8,7 +8,7 @@ from ..evaluation.derived import Derived
 from ..evaluation.report import Scored
 from ..store.files import read_json
 from ..store.ledger import EVENTS, Changes, Person
-from ..store.manifest import Tuning
+from ..store.manifest import Cost, Tuning
 from ..store.receipt import PAGE, RECEIPT, Receipt
 from ..store.run import PREPROCESSING, Run
 from ..store.tables import read_metrics
@@ -66,6 +66,8 @@ def print_adopted(run: Run) -> None:
 
 
 def print_unlearned(run: Run) -> None:
+    if run.manifest.wrecked:
+        say(shortfall(run.manifest.quality, run.manifest.method["class_path"]) or "", "")
     if run.manifest.retrained and RECEIPT in run.manifest.sha256:
         _print_receipt(run, Receipt(**read_json(run.path / RECEIPT)))
     else:
@@ -101,7 +103,7 @@ def print_erased(run: Run, found: Derived, deleted: bool) -> None:
 def _print_receipt(run: Run, receipt: Receipt) -> None:
     manifest = run.manifest
     say(*(f"{line.title + ':':9}{line.text}" for line in summary(receipt)), "")
-    say(*receipt.reasons[1:], *filter(None, [shortfall(receipt.quality)]))
+    say(*receipt.reasons[1:], *_shortfall(run))
     say(asked(receipt.request.updated(not_in_training=[])))
     _print_names(receipt.people, receipt.changes, manifest.exact)
     if changes := [
@@ -112,7 +114,7 @@ def _print_receipt(run: Run, receipt: Receipt) -> None:
     for one in receipt.attacks if manifest.reference_seeds else ():
         say(f"The {one.name}: from {one.before:.3f} to {one.after:.3f}.")
     say(*filter(None, [manifest.start and manifest.start.basis]))
-    say(f"Training took {manifest.cost.seconds:.2f} s.")
+    say(f"Training took {_spent(manifest.cost)}.")
     _print_delivered(run, "")
     say(f"The receipt is {run.path / PAGE}.")
 
@@ -142,7 +144,7 @@ def _print_delivered(run: Run, epoch: str) -> None:
 
 
 def _print_method(run: Run) -> None:
-    manifest, cost, request = run.manifest, run.manifest.cost, run.manifest.asked
+    manifest, request = run.manifest, run.manifest.asked
     assert request is not None
     request = request.updated(not_in_training=[])
     say(f"{asked(request)} Earlier requests on this model: {len(manifest.requests) - 1 or 'none'}.")
@@ -155,20 +157,36 @@ def _print_method(run: Run) -> None:
     ]
     rows = [Scored(name="after" if epoch["epoch"] else "before", metrics=epoch) for epoch in epochs]
     if manifest.retrain_levels:
-        rows.append(Scored(name="retrain", metrics=manifest.retrain_levels))
+        rows.append(Scored(name="references", metrics=manifest.retrain_levels))
     say("On the monitor rows:", table(request.kind, rows))
     _print_tuning(manifest.tuning)
-    compared = cost.share_of_retrain and cost.share_of_retrain != 1
-    share = f", about {cost.share_of_retrain:.0%} of a retrain" if compared else ""
-    say(f"{manifest.stop_reason} It took {cost.seconds:.2f} s{share}.")
+    if search := manifest.search:
+        chosen = " ".join(f"--model.{k} {str(v).lower()}" for k, v in search.options.items())
+        say(f"It found its strength in {counted(len(search.trials), 'trial')}: {chosen}.")
+    say(f"{manifest.stop_reason} It took {_spent(manifest.cost)}.", *_shortfall(run))
     if not manifest.changed:
         say("This run changed nothing: its weights are the original's.")
-    elif _barely_moved(epochs, manifest.retrain_levels):
+    elif not manifest.wrecked and _barely_moved(epochs, manifest.retrain_levels):
         say("This run hardly moved the forget metrics. Try --tune, or another method.")
     if manifest.other_branches:
         say(branch_warning(manifest.other_branches))
     _print_delivered(run, f", of epoch {manifest.epoch},")
     say("These figures are no verdict. Run `vestige audit` on this folder for one.")
+
+
+def _shortfall(run: Run) -> list[str]:
+    """A wreck has been reported already."""
+    found = shortfall(run.manifest.quality, run.manifest.method["class_path"])
+    return [found] if found and not run.manifest.wrecked else []
+
+
+def _spent(cost: Cost) -> str:
+    share = cost.share_of_retrain
+    if share and abs(share - 1) > NEGLIGIBLE:
+        return f"{cost.seconds:.2f} s, and {share:.0%} of a retrain's operations"
+    if not share and cost.retrain_seconds:
+        return f"{cost.seconds:.2f} s, where a retrain takes about {cost.retrain_seconds:.2f} s"
+    return f"{cost.seconds:.2f} s"
 
 
 def _print_numbered(run: Run) -> None:

@@ -193,7 +193,9 @@ def _curves(table: dict[str, Any]) -> Chart | None:
     figure, axes = panels(len(curves), height=max(2.4, 0.22 * len(colour) / -(-len(curves) // 3)))
     for ax, (key, methods) in zip(axes, curves.items(), strict=True):
         if levels[key]:
-            ax.axhline(float(np.mean(levels[key])), color=colour["retrain"], ls="--", gid="retrain")
+            ax.axhline(
+                float(np.mean(levels[key])), color=colour["references"], ls="--", gid="references"
+            )
         for name, values in methods.items():
             ax.plot(values, color=colour[name], gid=name)
         ax.set(title=wanted[key], xlabel="Epoch")

@@ -23,7 +23,7 @@ STYLE = {
     # Names come from users, and a dollar sign in one is no formula.
     "text.parse_math": False,
 }
-FIXED = {"original": "#222222", "retrain": "#8a8f98"}
+FIXED = {"original": "#222222", "references": "#8a8f98"}
 WIDTH = 9
 
 

@@ -17,7 +17,7 @@ from .wording import (
     number,
     over_retrains,
     remaining,
-    shortfall,
+    shortfall_of,
     standing_out,
     unsigned,
 )
@@ -57,11 +57,11 @@ def table(kind: str, rows: Sequence[Scored], metric: str | None = None) -> Table
 def print_report(report: Report) -> None:
     rows: list[Scored] = [*report.controls, *report.candidates]
     level, spread = over_retrains(report)
-    rows += [Scored(name=f"retrain ×{len(report.retrains)}", metrics=level)] * bool(level)
+    rows += [Scored(name=f"references ×{len(report.retrains)}", metrics=level)] * bool(level)
     rows += [Scored(name=SPREAD, metrics=spread)] * bool(spread)
     say(asked(report.request), table(report.request.kind, rows, report.metric))
     for entry in report.candidates:
-        lines = [remaining(entry), shortfall(entry.quality), *entry.reasons[:SHOWN_REASONS]]
+        lines = [remaining(entry), shortfall_of(entry), *entry.reasons[:SHOWN_REASONS]]
         lines += [standing_out(entry, report), differencing(entry, report)]
         say(f"{entry.name}: {entry.verdict}", *(f"  {line}" for line in lines if line))
     if report.start:

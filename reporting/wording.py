@@ -194,7 +194,8 @@ def _is_trace(entry: Judged, report: Report) -> bool:
     return certain or not report.doubts
 
 
-def shortfall(quality: dict[str, Quality]) -> str | None:
+def shortfall(quality: dict[str, Quality], method: str) -> str | None:
+    """`method` is a name, or a class path."""
     figures = [
         f"its held-out {name.replace('_', ' ')} is {one.after:.3f}, and was {one.before:.3f}"
         for name, one in quality.items()
@@ -202,10 +203,21 @@ def shortfall(quality: dict[str, Quality]) -> str | None:
     ]
     if not figures:
         return None
-    return (
-        f"This retrain falls short of the model that it replaces: {'; '.join(figures)}. Check "
-        "that the recipe trains as you did, before you deploy it."
-    )
+    name, found = method.rpartition(".")[2], "; ".join(figures)
+    if name == "Retrain":
+        return (
+            f"This retrain falls short of the model that it replaces: {found}. Check that the "
+            "recipe trains as you did, before you deploy it."
+        )
+    what = "This model falls short of the one that it replaces"
+    if any(one.wrecked for one in quality.values()):
+        what = f"{name} wrecked the model"
+    other = "raise --model.sweeps" if name == "FastRetrain" else "try other settings"
+    return f"{what}: {found}. Use --model Retrain, which follows the recipe in full, or {other}."
+
+
+def shortfall_of(entry: Judged) -> str | None:
+    return shortfall(entry.quality, entry.method["class_path"]) if entry.method else None
 
 
 def figures_of(values: dict[str, float]) -> str:

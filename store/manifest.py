@@ -31,8 +31,15 @@ class Link(Typed):
 
 
 class Cost(Typed):
-    """A run's own time, without audits. `estimated` says that no lone retrain was timed."""
+    """A run's own work, with its search for a strength and without audits.
 
+    Attributes:
+        share_of_retrain: In floating-point operations. Runs of format 1 have it in seconds.
+        estimated: No lone retrain was timed.
+    """
+
+    flops: int | None = None
+    retrain_flops: int | None = None
     seconds: float | None = None
     retrain_seconds: float | None = None
     share_of_retrain: float | None = None
@@ -40,8 +47,11 @@ class Cost(Typed):
 
 
 class Trial(Typed):
+    """In the search for a strength, `score` is the fall in quality, `left` a class's accuracy."""
+
     options: dict[str, Any]
     score: float | None = None
+    left: float | None = None
     diverged: bool = False
 
 
@@ -60,11 +70,12 @@ class Saved(Typed):
 
 
 class Quality(Typed):
-    """One measure on the held-out rows, before and after an exact method."""
+    """One measure on the held-out rows, before and after a method."""
 
     before: float
     after: float
     falls_short: bool
+    wrecked: bool = False
 
 
 class Doubt(Typed):
@@ -104,6 +115,7 @@ class Manifest(Saved):
         trainer: The Trainer options that changed what an unlearning method learned.
         other_branches: Runs of this model that forgot people whom this one has, with the names.
         twins: Forgotten rows with an exact copy among the retained ones.
+        search: The trials by which the method found its strength.
         exact: Whether all that the run delivers was computed without the forgotten rows.
         doubts: Why a model that was trained anew may still know them.
     """
@@ -139,6 +151,7 @@ class Manifest(Saved):
     trainer: dict[str, Any] = {}
     asked: Asked | None = None
     twins: dict[str, list[str]] = {}
+    search: Tuning | None = None
     changed: bool = True
     exact: bool = False
     doubts: list[Doubt] = []
@@ -153,6 +166,12 @@ class Manifest(Saved):
     def retrained(self) -> bool:
         """Whether the model was trained anew, with nothing chosen by the forgotten rows."""
         return self.exact or bool(self.doubts)
+
+    @property
+    def wrecked(self) -> bool:
+        """Whatever `Retrain` gives is what the retained rows allow."""
+        plain = self.method.get("class_path", "").endswith(".Retrain")
+        return not plain and any(one.wrecked for one in self.quality.values())
 
     @property
     def chosen(self) -> bool:

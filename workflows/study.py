@@ -17,7 +17,6 @@ from ..datamodules import DataModule
 from ..evaluation.grid import Grid, Source, merged, method_of
 from ..evaluation.shadows import SHADOWS
 from ..lightning_modules import Retrain, Unlearner
-from ..lightning_modules.classifier import UNLIMITED
 from ..recipes import BuiltInTraining
 from ..recipes.trained import Trained
 from ..recipes.trainers import placement
@@ -159,11 +158,9 @@ class Cells:
 
     def _budget(self, run: Run) -> int:
         """The whole epochs of retraining nearest to what the run cost."""
-        model = run.manifest.recipe["model"]
-        full = model["stop_after"] or model["epochs"]
-        if full == UNLIMITED:
-            steps = run.manifest.recipe["trainer"].get("max_steps", 1)
-            full = math.ceil(steps * model["batch_size"] / run.manifest.data.rows["retain"])
+        assert self.parent is not None
+        outline = self.parent.recipe.outline(self.parent.data)
+        full = max(math.ceil(outline.sweeps), 1) if outline else 1
         return min(max(round((run.manifest.cost.share_of_retrain or 1) * full), 1), full)
 
     def _shared(self) -> dict[str, Any]:

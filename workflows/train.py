@@ -110,7 +110,7 @@ def train(
                 epoch=epochs,
                 tuning=tuning,
                 stop_reason=stoppers[0].reason if stoppers else None,
-                cost=Cost(seconds=module.resume_state["seconds"]),
+                cost=Cost(seconds=module.resume_state["seconds"], flops=module.meter.flops),
             )
     return run
 

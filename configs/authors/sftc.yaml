@@ -5,3 +5,4 @@ model:
     epochs: 4
     confusion: 0.0
     lr: 0.0009
+    mask_classes: false

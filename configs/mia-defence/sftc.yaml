@@ -9,4 +9,5 @@ model:
     optimizer: sgd
     temperature: 4.0
     confusion: 0.0
+    mask_classes: false
 stop: false

@@ -27,10 +27,11 @@ class Amnesiac(GradientUnlearner):
 
     epochs: int = 2
     optimizer: Optimizer = "adam"
-    lr: float = 1e-3
     updates: Path | None = None
 
-    presets = {"records": {"epochs": 5, "lr": 0.0002}}
+    presets = {"records": {"epochs": 5}}
+    searched_with = {"schedule": "cosine"}
+    usual = (2e-3, 1e-3)
 
     def accept(self, data: DataModule) -> None:
         super().accept(data)

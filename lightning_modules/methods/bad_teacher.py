@@ -10,7 +10,7 @@ from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import sample
 from ...networks.running import forward
 from ..classifier import Optimizer
-from ..losses import divergence
+from ..losses import divergence, without
 from ..unlearner import GradientUnlearner
 
 
@@ -20,15 +20,19 @@ class BadTeacher(GradientUnlearner):
     Args:
         retain_share: The share of the retain set to train on.
         temperature: Softens all three models' outputs.
+        mask_classes: The untrained network never names a forgotten class.
     """
 
     epochs: int = 1
     batch_size: int = 256
     optimizer: Optimizer = "adam"
-    lr: float = 0.0005
     retain_share: float = 0.3
     temperature: float = 1.0
+    mask_classes: bool = True
 
+    searched_with = {"schedule": "cosine", "epochs": 3, "batch_size": 64}
+    usual = (2e-3, 2e-3)
+    repairs = True
     needs_untrained = True
 
     def check(self) -> None:
@@ -48,5 +52,6 @@ class BadTeacher(GradientUnlearner):
 
     def loss(self, batch: Batch) -> Tensor:
         bad = self.shard_forward(self.ignorant, batch.x)
+        bad = without(bad, self.data.rows.classes) if self.mask_classes else bad
         targets = torch.where(batch.forget[:, None], bad, self.original_logits(batch))
         return divergence(targets, self(batch.x), self.temperature) / targets.shape[1]

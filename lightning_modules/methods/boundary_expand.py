@@ -12,9 +12,9 @@ class BoundaryExpand(ForgetSetUnlearner):
     """Sends the forgotten rows to an extra class, which is no part of the delivered network."""
 
     epochs: int = 10
-    lr: float = 0.0001
 
-    presets = {"records": {"lr": 0.0004, "epochs": 5}}
+    presets = {"records": {"epochs": 5}}
+    usual = (1e-3, 1e-3)
     needs_head = True
 
     def prepare(self) -> None:

@@ -19,10 +19,10 @@ class BoundaryShrink(ForgetSetUnlearner):
     """
 
     epochs: int = 10
-    lr: float = 0.0002
     step: float = 0.25
 
-    presets = {"records": {"lr": 0.0001}}
+    usual = (1e-3, 1e-3)
+    helps = ("step", 3)
     search = {"lr": (1e-6, 0.1), "step": (0.03, 1)}
     needs_input_gradients = True
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...datamodules import Batch
+from ...datamodules import Batch, Pass, Split
 from ..classifier import Optimizer
 from ..unlearner import GradientUnlearner
 
@@ -19,12 +19,14 @@ class COLA(GradientUnlearner):
 
     epochs: int = 2
     optimizer: Optimizer = "adam"
-    lr: float = 0.001
     align_factor: float = 1.0
     temperature: float = 0.07
 
     blind = True
     kinds = ("classes",)
+    usual = (1e-3, 1e-3)
+    searched_with = {"align_factor": 10.0}
+    repairs = True
     needs_head = True
     needs_untrained = True
 
@@ -41,8 +43,12 @@ class COLA(GradientUnlearner):
             self.reinitialise_layers([self.head_name])
             self.restart_optimizer()
 
+    def passes(self, rows: Split) -> list[Pass]:
+        phase = "align" if self.current_epoch >= self.epochs // 2 else "collapse"
+        return [Pass(rows.retain, self.batch_size, phase)]
+
     def loss(self, batch: Batch) -> Tensor:
-        if self.current_epoch >= self.epochs // 2:
+        if batch.phase == "align":
             return super().loss(batch)
         return contrastive(self.with_features(batch.x)[1], batch.y, self.temperature)
 

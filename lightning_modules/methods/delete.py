@@ -13,9 +13,9 @@ class DELETE(ForgetSetUnlearner):
 
     epochs: int = 10
     batch_size: int = 128
-    lr: float = 0.001
 
     kinds = ("classes",)
+    usual = (3e-3, 3e-3)
 
     def loss(self, batch: Batch) -> Tensor:
         targets = self.original_logits(batch).scatter(1, batch.y[:, None], -torch.inf)

@@ -7,9 +7,10 @@ class FineTune(GradientUnlearner):
     """Goes on training on the retain set. It never reads the forget set."""
 
     epochs: int = 3
-    lr: float = 0.05
     weight_decay: float = 0.0005
     momentum: float = 0.9
 
     blind = True
-    presets = {"records": {"epochs": 10, "lr": 0.05, "weight_decay": 0.005}}
+    presets = {"records": {"epochs": 10, "weight_decay": 0.005}}
+    searched_with = {"schedule": "cosine"}
+    usual = (0.05, 0.05)

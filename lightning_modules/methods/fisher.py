@@ -22,14 +22,16 @@ class Fisher(OneShotUnlearner):
     """Adds noise to the weights, most where the retain set depends on them least.
 
     Args:
-        alpha: Scales the variance of the noise.
+        alpha: Scales the variance of the noise. By default, the most that quality allows.
         rows: How many retained rows estimate the Fisher information; null takes them all.
     """
 
-    alpha: float = 5e-07
+    alpha: float | None = None
     rows: int | None = 1000
 
     blind = True
+    strength = "alpha"
+    usual = (5e-7, 5e-7)
     search = {"alpha": (1e-9, 1e-4)}
     needs_head = True
 
@@ -44,16 +46,21 @@ class Fisher(OneShotUnlearner):
                 "here. Choose another method."
             )
 
-    def edit(self) -> None:
+    def information(self) -> dict[str, Tensor]:
         rows = sample(self.data.records, self.data.rows.retain, self.rows, self.seed_for("fisher"))
         totals = {name: p.new_zeros(p.shape) for name, p in self.trainable().items()}
         for batch in own_batches(self, self.data.in_order(rows, self.device, 64)):
             add_information(self.network, batch.x, totals)
         add_across_ranks(self, totals.values())
+        return {name: total / len(rows) for name, total in totals.items()}
+
+    def edit(self) -> None:
+        assert self.alpha is not None
+        information = self.once("information", self.information)
         forgotten = list(self.data.rows.classes)
         for name, weight in self.trainable().items():
             in_head = any(weight is p for p in self.head_layer.parameters())
-            spread = variance(totals[name] / len(rows), self.alpha, forgotten if in_head else None)
+            spread = variance(information[name], self.alpha, forgotten if in_head else None)
             if in_head:
                 weight.data[forgotten] = 0
             weight.data += spread.sqrt() * self.noise_like(weight)

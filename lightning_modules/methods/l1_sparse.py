@@ -16,12 +16,13 @@ class L1Sparse(GradientUnlearner):
 
     epochs: int = 5
     batch_size: int = 256
-    lr: float = 0.02
     weight_decay: float = 5e-4
     alpha: float = 5e-4
 
     blind = True
-    presets = {"records": {"epochs": 10, "lr": 0.1, "alpha": 0.001}}
+    presets = {"records": {"epochs": 10, "alpha": 0.001}}
+    searched_with = {"schedule": "cosine"}
+    usual = (0.05, 0.05)
     search = {"lr": (1e-3, 0.3), "alpha": (1e-5, 1e-2)}
 
     def check(self) -> None:

@@ -18,13 +18,15 @@ class LastLayers(GradientUnlearner):
     """
 
     epochs: int = 2
-    lr: float = 0.05
     momentum: float = 0.0
     k: int = 2
     reinitialise: bool = True
 
     blind = True
     presets = {"records": {"epochs": 10}}
+    searched_with = {"schedule": "cosine"}
+    usual = (0.15, 0.15)
+    repairs = True
     needs_untrained = True
 
     def check(self) -> None:

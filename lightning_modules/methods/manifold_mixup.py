@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import per_class
 from ...networks.running import forward
+from ..classifier import work_on
 from ..unlearner import GradientUnlearner
 
 CHUNK = 32
@@ -26,12 +27,14 @@ class ManifoldMixup(GradientUnlearner):
 
     epochs: int = 60
     batch_size: int = 32
-    lr: float = 5e-7
     weight_decay: float = 5e-4
     forget_rows: int = 40
     retain_rows: int = 3
 
     kinds = ("classes",)
+    helps = None
+    searched_with = {"epochs": 8}
+    usual = (3e-4, 3e-4)
     search = {"lr": (1e-8, 1e-3)}
     needs_head = True
 
@@ -60,7 +63,7 @@ class ManifoldMixup(GradientUnlearner):
         # The data is tiny, so every rank does all of it.
         self._sharding = False
         # These gradients bypass Lightning's loss scaling, so they are taken in full precision.
-        with torch.autocast(self.device.type, enabled=False):
+        with torch.autocast(self.device.type, enabled=False), self.counting(work_on(batch)):
             return self.mix(batch)
 
     def mix(self, batch: Batch) -> Tensor:

@@ -12,9 +12,9 @@ class NegGrad(ForgetSetUnlearner):
 
     epochs: int = 60
     batch_size: int = 32
-    lr: float = 2e-06
 
-    presets = {"records": {"lr": 0.0001}}
+    searched_with = {"epochs": 8}
+    usual = (0.03, 0.03)
 
     @property
     def unbounded(self) -> bool:

@@ -17,12 +17,12 @@ class NegGradPlus(GradientUnlearner):
     """
 
     epochs: int = 10
-    lr: float = 0.003
     batch_size: int = 256
     momentum: float = 0.0
     beta: float = 0.99
 
-    presets = {"records": {"lr": 0.04, "beta": 0.62, "batch_size": 64}}
+    presets = {"records": {"beta": 0.62, "batch_size": 64}}
+    usual = (0.3, 0.3)
     search = {"lr": (1e-5, 0.3), "beta": (0.5, 0.9999)}
 
     @property

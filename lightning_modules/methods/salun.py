@@ -18,11 +18,12 @@ class SalUn(GradientUnlearner):
 
     epochs: int = 2
     batch_size: int = 256
-    lr: float = 0.001
     weight_decay: float = 5e-4
     salient: float = 0.5
 
-    presets = {"records": {"epochs": 5, "lr": 0.001}}
+    presets = {"records": {"epochs": 5}}
+    searched_with = {"schedule": "cosine"}
+    usual = (0.01, 0.01)
 
     def check(self) -> None:
         super().check()

@@ -1,16 +1,13 @@
 """SCRUB (Kurmanji, Triantafillou, Hayes and Triantafillou, NeurIPS 2023)."""
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ...core.errors import InputError
 from ...datamodules import Batch, DataModule, Pass, Split
 from ...datamodules.eval_sets import eval_set_of
-from ...networks import evaluating
 from ...networks.notes import note
-from ...networks.running import forward
 from ...store.files import snapshot
 from ..losses import divergence
 from ..unlearner import GradientUnlearner
@@ -31,7 +28,6 @@ class SCRUB(GradientUnlearner):
 
     epochs: int = 3
     batch_size: int = 256
-    lr: float = 5e-4
     weight_decay: float = 5e-4
     milestones: tuple[int, ...] = (3, 5, 9)
     forget_epochs: int = 2
@@ -41,9 +37,8 @@ class SCRUB(GradientUnlearner):
     temperature: float = 4.0
     rewind: bool = False
 
-    presets = {
-        "records": {"epochs": 30, "forget_epochs": 30, "forget_batch_size": 64, "lr": 0.0004}
-    }
+    presets = {"records": {"epochs": 30, "forget_epochs": 30, "forget_batch_size": 64}}
+    usual = (0.01, 0.3)
 
     @property
     def unbounded(self) -> bool:
@@ -102,11 +97,9 @@ class SCRUB(GradientUnlearner):
             self.resume_state["errors"].append(self._error(self._watched[0]))
 
     def _error(self, rows: np.ndarray) -> float:
-        with evaluating(self.network), torch.no_grad():
-            batches = self.data.in_order(rows, self.device)
-            return sum(
-                int((forward(self.network, x).argmax(1) != y).sum()) for x, y in batches
-            ) / len(rows)
+        return float(
+            (self.logits_of(self.network, rows).argmax(1) != self.data.records.y[rows]).mean()
+        )
 
 
 def nearest_epoch(errors: list[float], reference: float) -> int:

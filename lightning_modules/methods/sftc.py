@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from ...datamodules import Batch, Pass, Split
 from ..classifier import Optimizer
-from ..losses import divergence
+from ..losses import divergence, without
 from ..unlearner import GradientUnlearner
 
 
@@ -17,15 +17,18 @@ class SFTC(GradientUnlearner):
         temperature: Softens targets and outputs.
         confusion: Share of forgotten rows whose target favours a random class. At 0 each keeps
             its label, so a class is not erased; at 1 no class is favoured.
+        mask_classes: The random targets never name a forgotten class.
     """
 
     epochs: int = 2
     optimizer: Optimizer = "adam"
-    lr: float = 9e-4
     temperature: float = 1.0
     confusion: float = 1.0
+    mask_classes: bool = True
 
-    presets = {"records": {"epochs": 4, "lr": 0.0003, "confusion": 0.0}}
+    presets = {"records": {"epochs": 4, "confusion": 0.0}}
+    searched_with = {"schedule": "cosine"}
+    usual = (3e-3, 1e-3)
 
     def check(self) -> None:
         super().check()
@@ -42,6 +45,7 @@ class SFTC(GradientUnlearner):
         drawn = self.random_logits(
             torch.from_numpy(self.data.records.y[rows]), self.data.num_classes
         )
+        drawn = without(drawn, self.data.rows.classes) if self.mask_classes else drawn
         self.forget_rows, self.drawn = torch.from_numpy(rows).to(self.device), drawn.to(self.device)
 
     def loss(self, batch: Batch) -> Tensor:

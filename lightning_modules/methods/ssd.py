@@ -14,29 +14,34 @@ class SSD(OneShotUnlearner):
     """Shrinks the weights that matter far more to the forget set than to all the training data.
 
     Args:
-        alpha: How many times more.
+        alpha: How many times more. By default, the fewest that quality allows.
         dampening: The paper's λ. Lower shrinks them further.
         batch_size: Importance is a squared batch gradient, so this changes the result.
         order: So does the order. The authors read class by class when forgetting one.
     """
 
-    alpha: float = 5.0
+    alpha: float | None = None
     dampening: float = 0.2
     batch_size: int = 64
     order: Literal["by_class", "shuffled"] = "by_class"
 
-    presets = {"records": {"alpha": 2.5, "dampening": 0.5, "batch_size": 128, "order": "shuffled"}}
+    presets = {"records": {"dampening": 0.5, "batch_size": 128, "order": "shuffled"}}
+    strength, stronger = "alpha", -1
+    usual = (5.0, 2.5)
+    helps = ("dampening", 0.1)
     search = {"alpha": (0.5, 100), "dampening": (0.05, 5)}
 
     def check(self) -> None:
         self.require_positive("alpha", "dampening", "batch_size")
 
     def edit(self) -> None:
-        forget, everything = map(self.importance, (self.data.rows.forget, self.data.rows.train))
+        sides = self.data.rows.forget, self.data.rows.train
+        forget, everything = self.once("importance", lambda: list(map(self.importance, sides)))
         for name, weight in self.trainable().items():
             weight.data *= self.factor(forget[name], everything[name])
 
     def factor(self, forget: Tensor, everything: Tensor) -> Tensor:
+        assert self.alpha is not None
         shrunk = (self.dampening * everything / forget).clamp(max=1)
         return torch.where(forget > self.alpha * everything, shrunk, 1)
 

@@ -21,16 +21,20 @@ class SVDProjection(OneShotUnlearner):
     """Makes each layer blind to input directions that only the forgotten class uses.
 
     Args:
-        alpha_retain: Higher protects more of the retained classes' directions.
+        alpha_retain: Higher protects more of the retained classes' directions. By default, the
+            least that quality allows.
         alpha_forget: Higher removes more of the forgotten class's.
         rows: Rows to sample from each side.
     """
 
-    alpha_retain: float = 100.0
+    alpha_retain: float | None = None
     alpha_forget: float = 3.0
     rows: int = 900
 
     kinds = ("classes",)
+    strength, stronger = "alpha_retain", -1
+    usual = (100.0, 100.0)
+    helps = ("alpha_forget", 10)
     search = {"alpha_retain": (3, 3000), "alpha_forget": (1, 1000)}
 
     def check(self) -> None:
@@ -54,14 +58,19 @@ class SVDProjection(OneShotUnlearner):
 
     @torch.no_grad()
     def edit(self) -> None:
-        retain = self.spaces(self.data.rows.retain, self.alpha_retain)
-        forget = self.spaces(self.data.rows.forget, self.alpha_forget)
+        assert self.alpha_retain is not None
+        sides = self.data.rows.retain, self.data.rows.forget
+        retain, forget = self.once("spaces", lambda: list(map(self.spaces, sides)))
         weights = self.editable_layers()
         for name in retain:
-            projected = project(weights[name].flatten(1).float(), retain[name], forget[name])
+            kept, gone = (
+                scaled(retain[name], self.alpha_retain),
+                scaled(forget[name], self.alpha_forget),
+            )
+            projected = project(weights[name].flatten(1).float(), kept, gone)
             weights[name].copy_(projected.view(weights[name].shape))
 
-    def spaces(self, rows: np.ndarray, alpha: float) -> dict[str, Space]:
+    def spaces(self, rows: np.ndarray) -> dict[str, Space]:
         records = self.data.records
         inputs: dict[str, list[Tensor]] = {}
         count = max(1, self.rows // len(np.unique(records.y[rows])))
@@ -79,7 +88,7 @@ class SVDProjection(OneShotUnlearner):
         with hooked(self.network, sources, keep):
             for batch in loader:
                 call(self.network, batch.x)
-        return {s.removesuffix(INPUT): space(torch.cat(x), alpha) for s, x in inputs.items()}
+        return {s.removesuffix(INPUT): space(torch.cat(x)) for s, x in inputs.items()}
 
     def patches(self, conv: nn.Conv2d, maps: Tensor) -> Tensor:
         """The convolution's inputs, from a random window three kernels wide."""
@@ -91,14 +100,19 @@ class SVDProjection(OneShotUnlearner):
         return F.unfold(maps, conv.kernel_size, conv.dilation, padding, conv.stride).mT
 
 
-def space(inputs: Tensor, alpha: float) -> Space:
+def space(inputs: Tensor) -> Space:
+    """Each direction has its share of the inputs' energy."""
     if len(inputs) > inputs.shape[1]:
         energy, columns = torch.linalg.eigh((inputs.T @ inputs).cpu().double())
         energy, directions = energy.clamp(min=0).to(inputs), columns.T.to(inputs)
     else:
         _, singular, directions = torch.linalg.svd(inputs, full_matrices=False)
         energy = singular.square()
-    share = energy / energy.sum().clamp(min=1e-30)
+    return directions, energy / energy.sum().clamp(min=1e-30)
+
+
+def scaled(where: Space, alpha: float) -> Space:
+    directions, share = where
     return directions, alpha * share / ((alpha - 1) * share + 1)
 
 

@@ -27,13 +27,15 @@ class UNSIR(GradientUnlearner):
     epochs: int = 2
     batch_size: int = 256
     optimizer: Optimizer = "adam"
-    lr: float = 0.005
     repair_factor: float = 0.5
     noise_rows: int = 256
     rows_per_class: int = 1000
 
     blind = True
     kinds = ("classes",)
+    searched_with = {"schedule": "cosine", "batch_size": 64, "noise_rows": 32}
+    usual = (0.01, 0.01)
+    repairs = True
     needs_input_gradients = True
 
     def check(self) -> None:
@@ -41,6 +43,9 @@ class UNSIR(GradientUnlearner):
         self.require_positive("repair_factor", "noise_rows", "rows_per_class")
 
     def begin(self) -> None:
+        self.resume_state |= self.once("noise", self.learn_noise)
+
+    def learn_noise(self) -> dict[str, Tensor]:
         labels = torch.tensor(self.data.rows.classes).repeat_interleave(self.noise_rows)
         noise = torch.randn(len(labels), *self.data.input_shape, generator=self.generator)
         noise, labels = noise.to(self.device).requires_grad_(), labels.to(self.device)
@@ -49,7 +54,7 @@ class UNSIR(GradientUnlearner):
             optimizer.zero_grad()
             noise_loss(forward(self.teacher, noise), noise, labels).backward()
             optimizer.step()
-        self.resume_state |= {"noise": noise.detach(), "noise_labels": labels}
+        return {"noise": noise.detach(), "noise_labels": labels}
 
     def rate(self, epoch: int) -> float:
         return super().rate(epoch) * (self.repair_factor if epoch else 1)

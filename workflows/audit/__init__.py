@@ -139,7 +139,7 @@ def audit(
         report = report_of(case, auditor, earlier, entries, retrains, start, folder)
         tables = tables_of(case, auditor, outputs)
         if case.requests[-1].asked.riskiest and original and networks:
-            later = {c.name: c.network for c in case.candidates} | {"retrain": networks[0]}
+            later = {c.name: c.network for c in case.candidates} | {"reference": networks[0]}
             exposure, tables["newly_exposed"] = exposure_changes(
                 recipe, dataset, original, later, trainer
             )

@@ -54,7 +54,7 @@ def report_of(
             for name, control in auditor.controls.items()
         ],
         retrains=[
-            Scored(name=f"retrain-{k}", seed=r.seed, metrics=m, absent=m.absent)
+            Scored(name=f"reference-{k}", seed=r.seed, metrics=m, absent=m.absent)
             for k, (r, m) in enumerate(zip(retrains, auditor.retrain_metrics, strict=True), 1)
         ],
         earlier=rechecks,

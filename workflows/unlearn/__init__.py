@@ -13,7 +13,7 @@ from ...evaluation import references as extra
 from ...evaluation.exposure import riskiest, write_rankings
 from ...evaluation.own_models import retrains_itself
 from ...lightning_modules import Retrain, Unlearner
-from ...lightning_modules.methods.retrain import CHOOSES_NOTHING
+from ...lightning_modules.exact import CHOOSES_NOTHING
 from ...recipes.choice import check_metric
 from ...recipes.options import learning_options
 from ...recipes.resuming import keep_only_delivered

@@ -11,12 +11,12 @@ from ...datamodules.records import is_among
 from ...evaluation.branches import other_branches
 from ...evaluation.copies import earlier_models, remaining_copies
 from ...evaluation.judging import EXACT
-from ...evaluation.own_models import check_delivered
+from ...evaluation.own_models import check_delivered, retrains_itself
 from ...evaluation.provenance import assumptions, current_start, doubts_about
 from ...evaluation.quality import compare_quality
 from ...evaluation.references import Networks
 from ...evaluation.screening import screen
-from ...evaluation.start import start_of
+from ...evaluation.start import examine_weights, start_of
 from ...recipes import OwnTraining
 from ...recipes.machine import machine
 from ...recipes.trained import deliver
@@ -36,6 +36,10 @@ def finish(plan: Plan, result: Result, answer: Answer, data: DataModule, run: Ru
     parent, outcome = plan.parent, result.outcome
     fields = {"twins": _twins(plan, answer), "changed": outcome.changed, **result.fields}
     fields["start"], findings = parent.run.manifest.start, dict[str, Any]()
+    device = device_for(plan.options)
+    fields["quality"] = compare_quality(
+        plan.before, result.network, data, parent.recipe.metric, device
+    )
     if outcome.exact:
         judged, findings = _examine(plan, result, answer, data)
         fields |= judged
@@ -83,12 +87,15 @@ def _examine(
     finding = screening.finding if isinstance(recipe, OwnTraining) else None
     remain = answer.after.rows_remain
     doubts = doubts_about(plan.parent, start, opened, finding, remain, plan.attest)
+    if not (doubts or recipe.shows_start or retrains_itself(recipe, plan.model)):
+        # So far only `fit` was examined, and this model began with `untrained`.
+        shown = examine_weights(recipe, data, plan.before, device, plan.attest or recipe.attest)
+        doubts = [shown.doubt] if shown.doubt else []
     fields = {
         "start": start,
         "doubts": doubts,
         "exact": not doubts,
         "machine": machine(recipe, plan.options),
-        "quality": compare_quality(plan.before, result.network, data, recipe.metric, device),
     }
     return fields, {
         "assumptions": assumptions(

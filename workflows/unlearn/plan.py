@@ -17,6 +17,7 @@ from ...callbacks import (
     StopWhenForgotten,
     TraceAudit,
 )
+from ...callbacks.stopping import FEWEST_ROWS
 from ...callbacks.tuning import tune_method
 from ...core.errors import InputError, listing
 from ...core.settings import Spec, import_class, instantiate
@@ -24,10 +25,10 @@ from ...core.watching import Opened, opened_files
 from ...datamodules import DataModule
 from ...evaluation import references as extra
 from ...evaluation.own_models import in_new_preprocessing, retrains_itself
-from ...lightning_modules import OneShotUnlearner, Unlearner
+from ...lightning_modules import OneShotUnlearner, Retrain, Unlearner
 from ...lightning_modules.outcome import Outcome
 from ...networks.running import copy_of
-from ...recipes import BuiltInTraining
+from ...recipes import BuiltInTraining, OwnTraining
 from ...recipes.options import learning_options
 from ...recipes.trained import Trained
 from ...recipes.trainers import device_for, fit, placement, run_trainer, split_options
@@ -81,7 +82,10 @@ class Plan:
         recipe = self.parent.recipe
         if not (isinstance(recipe, BuiltInTraining) and self._method.exact):
             return {}
-        return {k: v for k, v in recipe.trainer.items() if self.trainer.get(k, v) is not None}
+        own = {k: v for k, v in recipe.trainer.items() if self.trainer.get(k, v) is not None}
+        # Any other method has steps and a length of its own.
+        whole = issubclass(self._method, Retrain)
+        return {k: v for k, v in own.items() if whole or k in ("precision", "plugins")}
 
     @property
     def lasting(self) -> object:
@@ -105,12 +109,9 @@ class Plan:
             spec, stop = {"class_path": self.model["class_path"], "init_args": {}}, False
         else:
             method, _ = self._build(copy_of(self.before), data, {})
-            spec, stop = method.spec(), self._stopper(method) is not None
-        if (stop or self.tune) and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
-            raise InputError(
-                "The request is too small to spare monitor rows for stopping or tuning. Leave out "
-                "--tune, add --stop false and set --model.epochs, or choose another method."
-            )
+            spec, stop = method.spec_as_asked(), self._stopper(method, data) is not None
+        if self.tune and len(data.monitor_and_audit(data.rows.forget)[0]) == 0:
+            raise InputError("The request is too small to spare monitor rows. Leave out --tune.")
         own = {k: getattr(self, k) for k in ("references", "stopping", "tune", "trials", "curves")}
         more: dict[str, Any] = {
             "diagnostics": asdict(self.diagnostics),
@@ -136,7 +137,9 @@ class Plan:
 
     def apply(self, data: DataModule, run: Run) -> Result | None:
         recipe, options = self.parent.recipe, self.options
-        start = in_new_preprocessing(recipe, self.before, data, options, device_for(options))
+        start = self.before
+        if not self._method.exact:
+            start = in_new_preprocessing(recipe, start, data, options, device_for(options))
         retrains = extra.references(recipe, data, self.references, options)
         shadows = extra.shadows(recipe, data, options) if self.references else []
 
@@ -155,7 +158,7 @@ class Plan:
         if self.tune:
             tuning = tune_method(build, scoring, options, self.trials, run.manifest.identity)
         method, fed = build(tuning["options"] if tuning else {})
-        history, stopper = History(run.path / "metrics.csv"), self._stopper(method)
+        history, stopper = History(run.path / "metrics.csv"), self._stopper(method, data)
         history.references, history.cache = extra.Networks(retrains), True
         callbacks: list[EpochAudit] = [history, *([stopper] if stopper else [])]
         if self.curves != "accuracy":
@@ -165,6 +168,10 @@ class Plan:
                 RepresentationAudit(layers=recipe.layers, diagnostics=self.diagnostics)
             )
         fitter = run_trainer(options, run, type(method).__name__, callbacks, self.inherited)
+        with opened_files() as opened:
+            # All of the user's code that an exact method runs, apart from the network itself.
+            if method.exact and isinstance(recipe, OwnTraining):
+                recipe.untrained(data, self.seed)
         fit(fitter, method, fed, run)
         if not fitter.is_global_zero:
             return None
@@ -174,12 +181,13 @@ class Plan:
         fields = _ending(method, stopper) | {
             "method": method.spec(),
             "tuning": tuning,
-            "cost": _cost(method.resume_state["seconds"], retrains, self.parent, data),
+            "search": method.resume_state.get("search"),
+            "cost": _cost(method, retrains, self.parent, data),
             "reference_seeds": [retrain.seed for retrain in retrains],
             "retrain_levels": history.levels,
             "absent": history.absent,
         }
-        return Result(method.network, method.outcome(), fields, retrains)
+        return Result(method.network, method.outcome(), fields, retrains, opened)
 
     @property
     def _method(self) -> type[Unlearner]:
@@ -195,13 +203,20 @@ class Plan:
             # One epoch is within any limit on epochs.
             given = {name: value for name, value in given.items() if name != "epochs"}
         defaults = self._method.defaults(data.rows.kind, getattr(recipe, "model", {}))
+        presets = self._method.presets.get(data.rows.kind, {})
+        # Presets do not count as given, so that the search for a strength may change them.
+        defaults = {name: value for name, value in defaults.items() if name not in presets}
         spec = {**self.model, "init_args": defaults | given | changes}
         method, data = recipe.unlearner(spec, network, data, self.seed)
+        method.apply_presets(data.rows.kind)
         method.accept(data)
         return method, data
 
-    def _stopper(self, method: Unlearner) -> StopWhenForgotten | None:
-        stop = method.unbounded and not self.tune if self.stop is None else self.stop
+    def _stopper(self, method: Unlearner, data: DataModule) -> StopWhenForgotten | None:
+        few = len(data.monitor_and_audit(data.rows.forget)[0]) < FEWEST_ROWS
+        # With so few rows it would only guard the model's quality, as the search does already.
+        needed = method.unbounded and not (self.tune or (few and method.searches))
+        stop = needed if self.stop is None else self.stop
         return StopWhenForgotten(**self.stopping) if stop else None
 
 
@@ -220,9 +235,12 @@ def _ending(method: Unlearner, stopper: StopWhenForgotten | None) -> dict[str, A
 
 
 def _cost(
-    seconds: float, retrains: list[extra.Reference], parent: Trained, data: DataModule
+    method: Unlearner, retrains: list[extra.Reference], parent: Trained, data: DataModule
 ) -> Cost:
-    """The method's own time, without audits. A lone retrain's is estimated if none was run."""
+    """A lone retrain's time is estimated if none was run."""
+    cost = Cost(seconds=method.resume_state["seconds"], flops=method.meter.flops)
+    if method.outline and (full := method.outline.flops(method.network, method.data)):
+        cost = cost.updated(retrain_flops=full, share_of_retrain=method.meter.flops / full)
     before = parent.run.manifest
     known = before.cost.retrain_seconds if before.requests else before.cost.seconds
     timed = bool(retrains) and not any(reference.stack for reference in retrains)
@@ -231,8 +249,5 @@ def _cost(
     elif retrains:
         retrain = float(np.mean([reference.seconds for reference in retrains]))
     else:
-        return Cost(seconds=seconds)
-    shares: dict[str, Any] = (
-        {"share_of_retrain": seconds / retrain, "estimated": not timed} if retrain else {}
-    )
-    return Cost(seconds=seconds, retrain_seconds=retrain, **shares)
+        return cost
+    return cost.updated(retrain_seconds=retrain, estimated=not timed)

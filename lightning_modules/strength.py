@@ -1,0 +1,242 @@
+"""Find how strong a method can be before it harms the model. No forgotten row is looked at."""
+
+import copy
+import logging
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from torch import nn
+
+from ..auditing.utility import measures, utility
+from ..datamodules.sampling import sample
+from .cost import row_flops
+
+if TYPE_CHECKING:
+    from .unlearner import Unlearner
+
+# How far each measure of quality may fall, and how far if a class does not go for less.
+TOLERANCE, LIMIT = 0.02, 0.035
+COLLAPSE = 0.2
+MOST_ROWS = 1500
+MOST_TRIALS = 7
+MOST_ROUNDS = 3
+MOST_EPOCHS = 40
+# A trial's level counts steps of this factor from the first.
+FACTOR = 3.0
+FINEST = 1 / 8
+# Once the trials have cost this many passes over the retained rows, any that holds will do.
+SHORT = 8
+# The accuracy on a class at which it counts as gone.
+GONE = 0.05
+# The options of the run's Trainer that a trial must share.
+SHARED = (
+    "accumulate_grad_batches",
+    "gradient_clip_algorithm",
+    "gradient_clip_val",
+    "limit_train_batches",
+    "max_steps",
+    "precision",
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`harm` is the largest fall in quality, and `left` the accuracy on a forgotten class."""
+
+    harm: float
+    left: float | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.harm <= (TOLERANCE if self.left is None else LIMIT)
+
+    @property
+    def too_weak(self) -> bool:
+        return (self.left or 0) > GONE
+
+    @property
+    def shortfall(self) -> tuple[float, ...]:
+        """Quality comes first, and then the class."""
+        return max(self.harm, LIMIT), max(self.left or 0, GONE), max(self.harm, TOLERANCE)
+
+
+class Quality:
+    """A model against the original, on the monitor rows."""
+
+    def __init__(self, method: "Unlearner") -> None:
+        data, self.method = method.data, method
+        held_out = np.intersect1d(data.held_out()[0], data.rows.test)
+        stays = ~np.isin(data.records.y[held_out], data.rows.removed_classes)
+        self.rows = {
+            "test": held_out[stays],
+            "retain": data.monitor_and_audit(data.rows.retain)[0],
+            "class": held_out[np.isin(data.records.y[held_out], data.rows.classes)],
+        }
+        self.rows = {
+            side: sample(data.records, rows, MOST_ROWS // (1 if side == "test" else 3), "strength")
+            for side, rows in self.rows.items()
+            if len(rows)
+        }
+        before = {side: self._measure(method.teacher, side) for side in self._kept}
+        # Few held-out rows can miss harm. Retained ones show it too, once they do worse than those.
+        self.floors = {
+            side: {k: min(value, before.get("test", own).get(k, 1)) for k, value in own.items()}
+            for side, own in before.items()
+        }
+
+    def of(self, trial: "Unlearner") -> Reading:
+        if trial.diverged:
+            return Reading(math.inf)
+        now = {side: self._measure(trial.network, side) for side in self.rows}
+        falls = [self.floors[side][k] - now[side][k] for side in self._kept for k in now[side]]
+        return Reading(max(falls, default=0), now.get("class", {}).get("accuracy"))
+
+    @property
+    def _kept(self) -> list[str]:
+        return [side for side in self.rows if side != "class"]
+
+    def _measure(self, network: nn.Module, side: str) -> dict[str, float]:
+        rows = self.rows[side]
+        with self.method.meter.counting(f"quality on {side}"):
+            logits = np.nan_to_num(self.method.logits_of(network, rows))
+        labels = self.method.data.records.y[rows]
+        several = side != "class" and len(set(labels)) > 1
+        names = dict.fromkeys(["accuracy", *measures(self.method.metric) * several])
+        return {name: utility(name, logits, labels) for name in names}
+
+
+def next_level(tried: dict[float, Reading], repairs: bool, cheap: bool) -> float | None:
+    """Bracket the edge with growing steps, and then halve the bracket. None ends the search.
+
+    A method that `repairs` what it breaks does harm by being too weak as well.
+    """
+    stride, best, weakest = max(1, len(tried) // 3), best_level(tried), min(tried)
+    if not (held := [level for level, reading in tried.items() if reading.holds]):
+        if not repairs:
+            return weakest - stride - (tried[weakest].harm > COLLAPSE)
+        if best == weakest:
+            return best - 1
+        return best + 1 if best == max(tried) else None
+    if best == weakest and tried[best].harm > TOLERANCE and not tried[best].too_weak:
+        return best - 1
+    low = max(held)
+    high = min((level for level in tried if level > low), default=None)
+    if high is None:
+        return low + stride
+    goes_between = tried[low].too_weak and not tried[high].too_weak
+    closer = cheap if tried[low].left is None else goes_between
+    return (low + high) / 2 if high - low > (FINEST if closer else 1) else None
+
+
+def best_level(tried: dict[float, Reading]) -> float:
+    return min(tried, key=lambda level: (tried[level].shortfall, -level))
+
+
+class Search:
+    """`build` puts the method, with some options, on a copy of the original `network`."""
+
+    def __init__(
+        self,
+        method: "Unlearner",
+        build: Callable[[dict[str, Any]], "Unlearner"],
+        network: nn.Module,
+    ) -> None:
+        self.method, self.build = method, build
+        self.device = method.trainer.strategy.root_device
+        method.teacher.to(self.device)
+        self.quality = Quality(method)
+        self.budget = SHORT * len(method.data.rows.retain) * row_flops(network, method.data)
+        self.trials: list[tuple[dict[str, Any], Reading]] = []
+
+    def run(self) -> dict[str, Any]:
+        """The chosen `options`, and all `trials`."""
+        method, winners = self.method, []
+        start = method.first_trial()
+        name, factor = method.helps or ("", 1)
+        for _ in range(MOST_ROUNDS):
+            options, reading = self._round(start)
+            winners.append((options, reading))
+            if (reading.holds and not reading.too_weak) or not method.may_change(name):
+                break
+            now = options.get(name, getattr(method, name))
+            more = min(now * factor, MOST_EPOCHS) if name == "epochs" else now * factor
+            if name == "epochs" and more < 1.5 * now:
+                break
+            start = options | {name: more}
+        chosen = min(winners, key=lambda trial: trial[1].shortfall)
+        return _plain(*chosen) | {"trials": [_plain(*trial) for trial in self.trials]}
+
+    def _round(self, start: dict[str, Any]) -> tuple[dict[str, Any], Reading]:
+        """The best strength, with the other options as in `start`."""
+        method, name = self.method, self.method.strength
+
+        def options_at(level: float) -> dict[str, Any]:
+            value = start[name] * FACTOR ** (level * method.stronger)
+            return start | {name: float(f"{value:.3g}")}
+
+        tried: dict[float, Reading] = {}
+        level: float | None = 0.0
+        while level is not None and len(tried) < MOST_TRIALS:
+            tried[level] = self._attempt(options_at(level))
+            level = next_level(tried, method.repairs, method.meter.flops < self.budget)
+        return options_at(best_level(tried)), tried[best_level(tried)]
+
+    def _attempt(self, options: dict[str, Any]) -> Reading:
+        trial, own = self.build(options), self.method.trainer
+        if own.progress_bar_callback and own.is_global_zero:
+            tried = ", ".join(f"{name} {value}" for name, value in options.items())
+            print(f"Trying {tried}.", file=sys.stderr)
+        with _silently():
+            trainer = _trainer_like(own, self.method.asked_epochs)
+            trial.work_in_bursts(trainer)
+            trainer.fit(trial, datamodule=copy.copy(own.datamodule))  # type: ignore[attr-defined]
+        if trainer.received_sigterm:
+            raise SIGTERMException
+        trial.network.to(self.device)
+        self.method.meter.flops += trial.meter.flops
+        self.trials.append((options, self.quality.of(trial)))
+        return self.trials[-1][1]
+
+
+def _plain(options: dict[str, Any], reading: Reading) -> dict[str, Any]:
+    if math.isinf(reading.harm):
+        return {"options": options, "diverged": True}
+    return {"options": options, "score": reading.harm, "left": reading.left}
+
+
+def _trainer_like(trainer: Trainer, epochs: int | None) -> Trainer:
+    """On this process's device alone."""
+    device = trainer.strategy.root_device
+    return Trainer(
+        **{name: getattr(trainer, name) for name in SHARED},
+        max_epochs=epochs,
+        accelerator=device.type,
+        devices=[device.index] if device.type == "cuda" else 1,
+        plugins=[LightningEnvironment()],
+        logger=False,
+        limit_val_batches=0,
+        enable_checkpointing=False,
+        enable_model_summary=False,
+        enable_progress_bar=False,
+    )
+
+
+@contextmanager
+def _silently() -> Iterator[None]:
+    """Lightning would repeat its remarks for every trial."""
+    before = logging.root.manager.disable
+    logging.disable(logging.INFO)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
