@@ -60,11 +60,16 @@ METHODS = {
 
 
 def accuracies(network, data):
-    """On the audit's held-out rows: those of the classes that stay, and of the one that goes."""
-    rows = np.intersect1d(data.held_out()[1], data.rows.test)
-    right = logits_of(network, data, rows).argmax(1) == data.records.y[rows]
-    gone = np.isin(data.records.y[rows], data.rows.classes)
-    return 100 * right[~gone].mean(), 100 * right[gone].mean() if gone.any() else None
+    """On the audit rows: test accuracy, and a class's on training or held-out rows, if higher."""
+    test = np.intersect1d(data.held_out()[1], data.rows.test)
+    gone = np.isin(data.records.y[test], data.rows.classes)
+    sides = test[~gone], test[gone], data.monitor_and_audit(data.rows.forget)[1]
+    found = [
+        100 * np.mean(logits_of(network, data, rows).argmax(1) == data.records.y[rows])
+        for rows in sides
+        if len(rows)
+    ]
+    return found[0], max(found[1:])
 
 
 def measure(args, name, kind):

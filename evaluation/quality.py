@@ -30,14 +30,24 @@ def utility_of(network: nn.Module, data: DataModule, metric: str | None) -> dict
 
 
 def compare_quality(
-    before: nn.Module, after: nn.Module, data: DataModule, metric: str | None, device: torch.device
+    before: nn.Module,
+    after: nn.Module,
+    data: DataModule,
+    metric: str | None,
+    device: torch.device,
+    retrained: bool,
 ) -> dict[str, Quality]:
-    """On the held-out rows of the classes that stay."""
+    """On the held-out rows of the classes that stay. Only a retrain is sure to name no other."""
     test, labels = data.rows.test, data.records.y
     rows = sample(
         data.records, test[~np.isin(labels[test], data.rows.removed_classes)], MOST_ROWS, "quality"
     )
-    old, new = (_logits(network, data, rows, device) for network in (before, after))
+    old, new = (
+        _logits(network, data, rows, device)
+        if retrained
+        else logits_on(device, network, data, rows)
+        for network in (before, after)
+    )
     allowed, found = _for_less_data(data.rows, data.rows.history()[-2]), {}
     for name in measures(metric) if len(set(labels[rows])) > 1 and np.isfinite(new).all() else ():
         was, now, error = difference(name, old, new, labels[rows])

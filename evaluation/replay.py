@@ -11,17 +11,12 @@ from ..core.errors import InputError, RunError
 from ..core.settings import Spec, import_class
 from ..datamodules import DataModule
 from ..lightning_modules import Unlearner
+from ..lightning_modules.strength import is_blind
 from ..recipes import Training
 from ..recipes.options import learning_options
 from ..recipes.trainers import fit, placed, side_trainer
 from ..store.hashing import derive_seed
 from ..store.manifest import Manifest
-
-
-def is_blind(method: type[Unlearner]) -> bool:
-    """Whether a model that never saw the rows is still one afterwards."""
-    # A subclass may read them, so it has to say so itself.
-    return vars(method).get("blind", False)
 
 
 @dataclass(frozen=True)

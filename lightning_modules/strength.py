@@ -1,4 +1,4 @@
-"""Find how strong a method can be before it harms the model. No forgotten row is looked at."""
+"""Find how strong a method can be before it harms the model."""
 
 import copy
 import logging
@@ -48,6 +48,12 @@ SHARED = (
 )
 
 
+def is_blind(method: type["Unlearner"]) -> bool:
+    """Whether a model that never saw the rows is still one afterwards."""
+    # A subclass may read them, so it has to say so itself.
+    return vars(method).get("blind", False)
+
+
 @dataclass(frozen=True)
 class Reading:
     """`harm` is the largest fall in quality, and `left` the accuracy on a forgotten class."""
@@ -81,11 +87,14 @@ class Quality:
             "retain": data.monitor_and_audit(data.rows.retain)[0],
             "class": held_out[np.isin(data.records.y[held_out], data.rows.classes)],
         }
+        if data.rows.classes and not is_blind(type(method)):
+            self.rows["forget"] = data.monitor_and_audit(data.rows.forget)[0]
         self.rows = {
             side: sample(data.records, rows, MOST_ROWS // (1 if side == "test" else 3), "strength")
             for side, rows in self.rows.items()
             if len(rows)
         }
+        self._kept = [side for side in self.rows if side in ("test", "retain")]
         before = {side: self._measure(method.teacher, side) for side in self._kept}
         # Few held-out rows can miss harm. Retained ones show it too, once they do worse than those.
         self.floors = {
@@ -98,18 +107,15 @@ class Quality:
             return Reading(math.inf)
         now = {side: self._measure(trial.network, side) for side in self.rows}
         falls = [self.floors[side][k] - now[side][k] for side in self._kept for k in now[side]]
-        return Reading(max(falls, default=0), now.get("class", {}).get("accuracy"))
-
-    @property
-    def _kept(self) -> list[str]:
-        return [side for side in self.rows if side != "class"]
+        left = [now[side]["accuracy"] for side in now if side not in self._kept]
+        return Reading(max(falls, default=0), max(left, default=None))
 
     def _measure(self, network: nn.Module, side: str) -> dict[str, float]:
         rows = self.rows[side]
         with self.method.meter.counting(f"quality on {side}"):
             logits = np.nan_to_num(self.method.logits_of(network, rows))
         labels = self.method.data.records.y[rows]
-        several = side != "class" and len(set(labels)) > 1
+        several = side in self._kept and len(set(labels)) > 1
         names = dict.fromkeys(["accuracy", *measures(self.method.metric) * several])
         return {name: utility(name, logits, labels) for name in names}
 

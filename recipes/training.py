@@ -14,6 +14,7 @@ from ..core.watching import Opened, opened_on_import
 from ..datamodules import DataModule
 from ..lightning_modules import Unlearner
 from ..lightning_modules.cost import Outline
+from ..lightning_modules.exact import ExactUnlearner
 from ..store.code import code_digest, users_modules
 from ..store.manifest import Saved
 from ..store.run import Run
@@ -111,13 +112,14 @@ class Training(ABC):
         exact = import_class(spec["class_path"], Unlearner).exact
         data = self.prepared(data) if exact else data.for_network(network)
 
-        def fresh() -> nn.Module | None:
+        supplied: dict[str, Any] = {"seed": seed, "head": self.head, "metric": self.metric}
+        if self.has_untrained:
+            supplied["fresh"] = lambda: self.untrained(data, torch.initial_seed())
+        method = instantiate(spec, Unlearner, network, **supplied, outline=self.outline(data))
+        if isinstance(method, ExactUnlearner):
             # From the same weights as `train`, so that both give the same model on the same rows.
-            return self.untrained(data, seed if exact else torch.initial_seed())
-
-        supplied = {"seed": seed, "head": self.head, "fresh": fresh if self.has_untrained else None}
-        known = {"metric": self.metric, "outline": self.outline(data)}
-        return instantiate(spec, Unlearner, network, **supplied, **known), data
+            method.first_weights = lambda: self.untrained(data, seed)
+        return method, data
 
     @abstractmethod
     def outline(self, data: DataModule) -> Outline | None:

@@ -58,6 +58,8 @@ def summary(receipt: Receipt) -> list[Line]:
     if shortfall(receipt.quality, receipt.method):
         quality = "The new model is worse than the old one. Check it before you deploy it."
         quality += " Retrain follows the recipe in full." * (receipt.method != "Retrain")
+        if receipt.method != "Retrain" and any(one.wrecked for one in receipt.quality.values()):
+            todo = "Do not deploy this model. Repeat the request with Retrain."
     elif receipt.quality:
         quality = "The new model is about as good as the old one, or better."
     else:

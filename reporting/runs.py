@@ -183,7 +183,8 @@ def _shortfall(run: Run) -> list[str]:
 def _spent(cost: Cost) -> str:
     share = cost.share_of_retrain
     if share and abs(share - 1) > NEGLIGIBLE:
-        return f"{cost.seconds:.2f} s, and {share:.0%} of a retrain's operations"
+        part = f"{share:.0%}" if share >= NEGLIGIBLE else "under 1%"
+        return f"{cost.seconds:.2f} s, and {part} of a retrain's operations"
     if not share and cost.retrain_seconds:
         return f"{cost.seconds:.2f} s, where a retrain takes about {cost.retrain_seconds:.2f} s"
     return f"{cost.seconds:.2f} s"

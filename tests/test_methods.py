@@ -15,7 +15,6 @@ from torch import nn
 from vestige.callbacks import LogUpdates
 from vestige.core.errors import InputError
 from vestige.datamodules import Digits, InMemory, Records
-from vestige.evaluation.replay import is_blind
 from vestige.lightning_modules import (
     SCRUB,
     Amnesiac,
@@ -25,6 +24,7 @@ from vestige.lightning_modules import (
     NegGrad,
     Retrain,
 )
+from vestige.lightning_modules.strength import is_blind
 from vestige.recipes.resuming import Resumable
 
 DATA = Digits(train_rows=300)

@@ -38,7 +38,7 @@ def finish(plan: Plan, result: Result, answer: Answer, data: DataModule, run: Ru
     fields["start"], findings = parent.run.manifest.start, dict[str, Any]()
     device = device_for(plan.options)
     fields["quality"] = compare_quality(
-        plan.before, result.network, data, parent.recipe.metric, device
+        plan.before, result.network, data, parent.recipe.metric, device, outcome.exact
     )
     if outcome.exact:
         judged, findings = _examine(plan, result, answer, data)
