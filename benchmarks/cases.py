@@ -169,7 +169,7 @@ def full_audit(who, folder, config):
     """`vestige audit` from cold: six references, five shadows, every attack, and the page."""
     (data, recipe), clock, out = setting(config, folder), Clock(), Path(tempfile.mkdtemp())
     train(data, recipe.network, out / "a", model=recipe.model, trainer=QUIET)
-    method = {"class_path": "vestige.lightning_modules.SFTC"}
+    method = {"class_path": "vestige.lightning_modules.SFTC", "init_args": {"lr": 3e-4}}
     unlearn(out / "a", method, Request(fraction=0.2), out / "b", references=0, trainer=QUIET)
     with clock.timing():
         audit([out / "b"], out / "c", trainer=QUIET)
@@ -327,7 +327,7 @@ def audit_at_scale(who, folder, rows):
     )
     ssd = {
         "class_path": "vestige.lightning_modules.FineTune",
-        "init_args": {"epochs": 1, "batch_size": 256},
+        "init_args": {"epochs": 1, "batch_size": 256, "lr": 0.05},
     }
     unlearn(out / "a", ssd, Request(fraction=0.2), out / "b", references=0, trainer=QUIET)
     with clock.timing():

@@ -45,8 +45,8 @@ for job, (training, request) in JOBS.items():
             for command in (
                 f"train {training} --out a",
                 f"adopt {training} --weights a/weights.pt --out b",
-                f"unlearn --original a --model FineTune {request} --out c",
-                f"unlearn --original a --model SFTC {request} --out d",
+                f"unlearn --original a --model FineTune --model.lr 0.05 {request} --out c",
+                f"unlearn --original a --model SFTC --model.lr 0.0003 {request} --out d",
                 "audit c --out e",
             ):
                 started = time.perf_counter()

@@ -1,6 +1,7 @@
 """The classifier, and one module per unlearning method."""
 
 from .classifier import Classifier
+from .gradient_unlearner import ForgetSetUnlearner, GradientUnlearner
 from .learner import Learner
 from .methods.amnesiac import Amnesiac
 from .methods.bad_teacher import BadTeacher
@@ -33,7 +34,8 @@ from .mirage.descent import (
 )
 from .mirage.edits import MirageFisher, MirageSSD
 from .one_shot import OneShotUnlearner
-from .unlearner import ForgetSetUnlearner, GradientUnlearner, Unlearner
+from .strength import Dial
+from .unlearner import Unlearner
 
 __all__ = [
     "COLA",
@@ -47,6 +49,7 @@ __all__ = [
     "BoundaryExpand",
     "BoundaryShrink",
     "Classifier",
+    "Dial",
     "FastRetrain",
     "FineTune",
     "Fisher",

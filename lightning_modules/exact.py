@@ -10,9 +10,9 @@ from ..core.errors import InputError, listing
 from ..datamodules.base import Feeder
 from ..networks.notes import note
 from ..networks.running import set_task, task_of
+from .gradient_unlearner import GradientUnlearner
 from .outcome import Outcome, given_weights
 from .refitting import as_before, other_buffers
-from .unlearner import GradientUnlearner
 
 CHOOSES_NOTHING = (
     "is exact only if the forgotten rows choose nothing, and stopping and tuning look at them. "

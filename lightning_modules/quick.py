@@ -12,8 +12,8 @@ from ..datamodules import Pass, Split
 from ..networks.taps import find_head, weighted_layers
 from .classifier import Optimizer
 from .cost import row_flops
+from .gradient_unlearner import GradientUnlearner
 from .outcome import given_weights
-from .unlearner import GradientUnlearner
 
 USUAL_SWEEPS = 5.0
 # Augmentation pays only in a long run, so this many of the last sweeps go without.

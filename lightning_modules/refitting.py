@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from ..datamodules import Batch, DataModule
 from ..datamodules.preprocessing import Preprocessing
@@ -47,6 +47,35 @@ def refit_statistics(network: nn.Module, batches: Iterable[Batch]) -> None:
         finally:
             for layer, momentum in zip(layers, momenta, strict=True):
                 layer.momentum = momentum
+
+
+@torch.no_grad()
+def absorb_statistics(network: nn.Module, batches: Iterable[Batch]) -> None:
+    """Give each BatchNorm the statistics of `batches`, and change no output."""
+    layers = {
+        name + INPUT: layer
+        for name, layer in running_statistics(network).items()
+        if isinstance(layer, _BatchNorm) and layer.affine and layer.weight.requires_grad
+    }
+    sums: dict[str, Any] = dict.fromkeys(layers, 0)
+
+    def add(source: str, layer: nn.Module, value: Tensor) -> None:
+        channels = value.transpose(0, 1).flatten(1).float()
+        sums[source] += torch.stack([channels.pow(power).sum(1) for power in range(3)])
+
+    with evaluating(network), hooked(network, list(layers), add):
+        for x, _ in batches:
+            call(network, x)
+    for source, total in sums.items():
+        if isinstance(total, Tensor):
+            layer: Any = layers[source]
+            mean = total[1] / total[0]
+            variance = (total[2] / total[0] - mean**2).clamp(min=0)
+            slope = layer.weight / (layer.running_var + layer.eps).sqrt()
+            layer.bias += slope * (mean - layer.running_mean)
+            layer.weight.copy_(slope * (variance + layer.eps).sqrt())
+            layer.running_mean.copy_(mean)
+            layer.running_var.copy_(variance)
 
 
 def other_buffers(network: nn.Module) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,6 +46,36 @@ SHARED = (
     "max_steps",
     "precision",
 )
+
+
+@dataclass(frozen=True)
+class Dial:
+    """How a method's strength is searched for. What the user gives is never changed.
+
+    Attributes:
+        first: The value to try first, unless there is one `for_records`.
+        option: The option that holds the strength.
+        stronger: Whether more (1) or less (-1) is stronger.
+        others: Other options that the search runs with.
+        helps: An option, and what to multiply it by where no strength does the job.
+        repairs: Whether the method must repair what it breaks, and so can be too weak for that.
+    """
+
+    first: float
+    for_records: float | None = None
+    option: str = "lr"
+    stronger: int = 1
+    others: dict[str, Any] = field(default_factory=dict)
+    helps: tuple[str, float] | None = None
+    repairs: bool = False
+
+    def first_for(self, kind: str) -> float:
+        return (kind == "records" and self.for_records) or self.first
+
+
+LONGER = ("epochs", 4)
+# A high rate forgets, and a falling one then recovers the rest.
+COSINE = {"schedule": "cosine"}
 
 
 def is_blind(method: type["Unlearner"]) -> bool:
@@ -167,7 +197,7 @@ class Search:
         """The chosen `options`, and all `trials`."""
         method, winners = self.method, []
         start = method.first_trial()
-        name, factor = method.helps or ("", 1)
+        name, factor = method.dial.helps or ("", 1)
         for _ in range(MOST_ROUNDS):
             options, reading = self._round(start)
             winners.append((options, reading))
@@ -183,17 +213,17 @@ class Search:
 
     def _round(self, start: dict[str, Any]) -> tuple[dict[str, Any], Reading]:
         """The best strength, with the other options as in `start`."""
-        method, name = self.method, self.method.strength
+        method, name = self.method, self.method.dial.option
 
         def options_at(level: float) -> dict[str, Any]:
-            value = start[name] * FACTOR ** (level * method.stronger)
+            value = start[name] * FACTOR ** (level * method.dial.stronger)
             return start | {name: float(f"{value:.3g}")}
 
         tried: dict[float, Reading] = {}
         level: float | None = 0.0
         while level is not None and len(tried) < MOST_TRIALS:
             tried[level] = self._attempt(options_at(level))
-            level = next_level(tried, method.repairs, method.meter.flops < self.budget)
+            level = next_level(tried, method.dial.repairs, method.meter.flops < self.budget)
         return options_at(best_level(tried)), tried[best_level(tried)]
 
     def _attempt(self, options: dict[str, Any]) -> Reading:

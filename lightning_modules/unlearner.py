@@ -1,6 +1,5 @@
-"""The bases of the unlearning methods."""
+"""The base of the unlearning methods."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace
@@ -11,32 +10,25 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..core.errors import InputError, listing
 from ..core.settings import Spec
-from ..datamodules import Batch, DataModule, Pass, Split
-from ..datamodules.sampling import sample, shuffled
+from ..datamodules import Batch, DataModule
+from ..datamodules.sampling import shuffled
 from ..networks import Parties, evaluating
 from ..networks.outputs import find_task
 from ..networks.running import call, copy_of, forward, has_layers, set_task, task_of
 from ..networks.taps import INPUT, find_head, hooked
 from . import refitting
-from .classifier import UNLIMITED, Classifier, Optimizer
 from .cost import Outline
-from .gradients import gradient_norm
 from .learner import Learner
 from .outcome import Outcome, same_parameters
 from .refitting import as_before, other_buffers, running_statistics
-from .strength import MOST_EPOCHS, Search
+from .strength import LONGER, Dial, Search
 
 T = TypeVar("T")
 # As many as BatchNorm's usual momentum averages over, at a batch size of 64.
 STATISTICS_ROWS = 1280
-SLOPE_ROWS = 64
-COMPANY = 128
-# A repair takes about this many steps, however few rows there are.
-REPAIR_STEPS = 200
 
 
 class Unlearner(Learner):
@@ -51,6 +43,8 @@ class Unlearner(Learner):
         outline: How the original was trained, for methods that size themselves by that.
         refit_statistics: Compute BatchNorm's running statistics anew from retained rows. Only
             the papers' protocols turn this off, and no audit clears such a model.
+        absorb_statistics: Let BatchNorm's scales and shifts take up the first such change, so
+            that the method starts from the original's outputs.
     """
 
     fresh: Callable[[], nn.Module] | None = field(default=None, compare=False)
@@ -62,6 +56,7 @@ class Unlearner(Learner):
     outline: Outline | None = field(default=None, compare=False)
 
     refit_statistics: bool = True
+    absorb_statistics: bool = False
 
     # Whether the result owes nothing to the original or to the forgotten rows.
     exact: ClassVar[bool] = False
@@ -70,19 +65,11 @@ class Unlearner(Learner):
     kinds: ClassVar[tuple[str, ...]] = ("classes", "records")
     # Defaults that depend on the kind of request.
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
-    # The option that is searched for while it is None, and whether more (1) or less is stronger.
-    strength: ClassVar[str] = "lr"
-    stronger: ClassVar[int] = 1
-    # Where that search starts, for classes and for records.
-    usual: ClassVar[tuple[float, float]] = (1e-3, 1e-3)
-    # Other options that the search runs with, unless they are given.
-    searched_with: ClassVar[dict[str, Any]] = {}
-    # Where no strength does the job, the search multiplies this option by this, unless given.
-    helps: ClassVar[tuple[str, float] | None] = None
-    # Whether it must repair what it breaks, so that it can be too weak to keep the model's quality.
-    repairs: ClassVar[bool] = False
+    # How it searches for its strength, where that option is None.
+    dial: ClassVar[Dial] = Dial(1e-3, helps=LONGER)
     # What `--tune` searches, on a log scale.
     search: ClassVar[dict[str, tuple[float, float]]] = {"lr": (1e-6, 0.3)}
+    trains_on_retained: ClassVar[bool] = False
     needs_head: ClassVar[bool] = False
     needs_input_gradients: ClassVar[bool] = False
     needs_untrained: ClassVar[bool] = False
@@ -104,7 +91,7 @@ class Unlearner(Learner):
 
     @property
     def searches(self) -> bool:
-        return getattr(self, self.strength, 0) is None
+        return getattr(self, self.dial.option, 0) is None
 
     def apply_presets(self, kind: str) -> None:
         for name, value in self.defaults(kind, {}).items():
@@ -123,10 +110,12 @@ class Unlearner(Learner):
 
     def first_trial(self) -> dict[str, Any]:
         """The options that the search starts from."""
-        others = {
-            name: value for name, value in self.searched_with.items() if self.may_change(name)
-        }
-        return {self.strength: self.usual[not self.data.rows.classes]} | others
+        others = dict(self.dial.others)
+        # Without a class, the statistics differ so much that only training would recover.
+        if self.data.rows.classes and self.refit_statistics and running_statistics(self.network):
+            others |= {} if self.trains_on_retained else {"absorb_statistics": True}
+        others = {name: value for name, value in others.items() if self.may_change(name)}
+        return {self.dial.option: self.dial.first_for(self.data.rows.kind)} | others
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
         """For work that does not depend on the strength, so that the search's trials share it."""
@@ -236,6 +225,10 @@ class Unlearner(Learner):
         if self.refit_statistics and not self.exact and running_statistics(self.network):
             rows = shuffled(self.data.records, self.data.rows.retain, "statistics")
             self._statistics_rows = np.resize(rows, min(max(len(rows), 2), STATISTICS_ROWS))
+            if self.absorb_statistics and self.resume_state["epochs"] == 0:
+                with self.meter.counting():
+                    batches = self.data.in_order(self._statistics_rows, self.device, 128)
+                    refitting.absorb_statistics(self.network, batches)
         super().on_fit_start()
         self.teacher.to(self.device)
         shape, self._taught_epoch = (len(self.data.records), self.data.num_classes), -1
@@ -347,87 +340,6 @@ class Unlearner(Learner):
             if torch.equal(new[0][name], new[1][name])
             and not torch.equal(value.cpu(), new[0][name])
         ]
-
-
-class GradientUnlearner(Unlearner, Classifier):
-    """A method that descends a loss. Override `passes` and `loss`.
-
-    Args:
-        lr: Learning rate. By default, the highest at which the model's quality holds.
-        freeze_batch_norm: Take the steps with BatchNorm in eval mode, so that a batch of
-            forgotten rows is not normalised by its own statistics.
-    """
-
-    optimizer: Optimizer = "sgd"
-    lr: float | None = None  # type: ignore[assignment]
-    freeze_batch_norm: bool = False
-
-    helps: ClassVar[tuple[str, float] | None] = ("epochs", 4)
-
-    def may_change(self, name: str) -> bool:
-        limited = self.asked_epochs is not None or self.trainer.max_steps != UNLIMITED
-        return super().may_change(name) and not (name == "epochs" and limited)
-
-    def first_trial(self) -> dict[str, Any]:
-        first = super().first_trial()
-        if self.may_change("epochs") and self.repairs:
-            steps = len(self.data.rows.retain) / first.get("batch_size", self.batch_size)
-            first["epochs"] = max(self.epochs, min(math.ceil(REPAIR_STEPS / steps), MOST_EPOCHS))
-        if self.unbounded and self.optimizer == "sgd":
-            steps = len(self.passes(self.data.rows)[0].sizes()) * first.get("epochs", self.epochs)
-            first |= self._paced(first["lr"], steps)
-        return first
-
-    def _paced(self, reach: float, steps: float) -> dict[str, float]:
-        """An ascent speeds up without limit. Clipped to its first gradient, it keeps one pace.
-
-        `reach` is how far it may go in all, as a share of the size of the weights.
-        """
-        rows = sample(self.data.records, self.data.rows.forget, SLOPE_ROWS, "slope")
-        clip = self.clip_norm or float(f"{gradient_norm(self.network, self.data, rows):.3g}") or 1.0
-        size = float(nn.utils.get_total_norm(self.trainable().values()))
-        return {"lr": reach * size * (1 - self.momentum) / clip / max(steps, 1), "clip_norm": clip}
-
-    def set_modes(self) -> None:
-        super().set_modes()
-        for module in self.modules():
-            if self.freeze_batch_norm and isinstance(module, _BatchNorm):
-                module.eval()
-
-
-class ForgetSetUnlearner(GradientUnlearner):
-    """A method that trains on the forget set alone.
-
-    Args:
-        company: Retained rows that go through BatchNorm with each batch, and take no part in the
-            loss. On its own, a batch of one class is normalised to look like any other.
-    """
-
-    company: int = 0
-
-    helps: ClassVar[tuple[str, float] | None] = None
-
-    def check(self) -> None:
-        super().check()
-        self.require(self.company >= 0, "company", "0 or more")
-
-    def first_trial(self) -> dict[str, Any]:
-        wanted = self.may_change("company") and running_statistics(self.network)
-        return super().first_trial() | ({"company": COMPANY} if wanted else {})
-
-    def shard_forward(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        if (
-            not (self.company and torch.is_grad_enabled() and isinstance(x, Tensor))
-            or self.data.padded
-        ):
-            return super().shard_forward(function, x)
-        retain = self.data.rows.retain
-        drawn = torch.randint(len(retain), (self.company,), generator=self.generator)
-        others = self.data.inputs(retain[drawn.numpy()], x.device)
-        return super().shard_forward(function, torch.cat([x, others.to(x)]))[: len(x)]
-
-    def passes(self, rows: Split) -> list[Pass]:
-        return [Pass(rows.forget, self.batch_size)]
 
 
 def _can_perturb(network: nn.Module, x: Tensor) -> bool:

@@ -30,6 +30,17 @@ NETWORKS = {
         (1, 8, 8), 10, encoder="MLP", encoder_args={"hidden": [16]}, hidden=(16,), dropout=()
     ),
 }
+# Strengths that spare a test the search for one.
+RATES = {"NegGrad": 2e-5, "ManifoldMixup": 5e-7, "FineTune": 0.05, "LastLayers": 0.05}
+STRENGTHS = {name: {"lr": RATES.get(name, 1e-3)} for name in METHODS} | {
+    "Fisher": {"alpha": 5e-7},
+    "SSD": {"alpha": 2.5},
+    "SVDProjection": {"alpha_retain": 100.0},
+}
+
+
+def unsearched(name):
+    return STRENGTHS[name] if METHODS[name](torch.nn.Identity()).searches else {}
 
 
 def words(*args):
@@ -121,7 +132,10 @@ def noise(rows=600, width=40, classes=4, seed=0):
 def three_commands(folder, *training, request="--forget.classes [1]", references=1):
     extra = f"--references {references}"
     assert vestige("train", *training, "--trainer.max_epochs 1 --out", folder / "original") == 0
-    method = "--model FineTune --trainer.max_epochs 1 --original", folder / "original"
+    method = (
+        "--model FineTune --model.lr 0.05 --trainer.max_epochs 1 --original",
+        folder / "original",
+    )
     assert vestige("unlearn", *method, request, extra, "--out", folder / "run") == 0
     assert vestige("audit", folder / "run", extra, "--html false --out", folder / "report") == 0
     audited = report(folder / "report")

@@ -6,6 +6,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.pipeline import make_pipeline
@@ -154,3 +155,35 @@ class Remembers(Seeded):
 
     def logits(self, model, rows):
         return model.predict_proba(rows[["age", "salary"]])
+
+
+class Neural(Balanced):
+    epochs, batch_size = 20, 32
+
+    def untrained(self, rows, seed):
+        network = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
+        return network, StandardScaler().fit(rows[FEATURES])
+
+    def fit(self, rows, seed):
+        model = Neural.untrained(self, rows, seed)
+        (network, x), y = self.expose(model, rows), torch.tensor((rows.label == "yes").to_numpy())
+        optimizer = torch.optim.Adam(network.parameters(), 0.05)
+        for _ in range(self.epochs):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(network(x), y.long()).backward()
+            optimizer.step()
+        return model
+
+    def expose(self, model, rows):
+        return model[0], torch.tensor(model[1].transform(rows[FEATURES])).float()
+
+    def logits(self, model, rows):
+        network, x = self.expose(model, rows)
+        return network(x)
+
+
+class StartsFromTheFile(Neural):
+    """Its `fit` is sound."""
+
+    def untrained(self, rows, seed):
+        return super().untrained(pd.read_csv("train.csv"), seed)

@@ -14,7 +14,9 @@ SHARED += ["mia/retain_accuracy", "lpr/value", "lpr/gap", "lpr/gap/early", "cka/
 SHARED += ["cka/retrained", "separability"]
 
 
-def unlearning(original, out, options="--model FineTune --forget.classes [8] --references 0"):
+def unlearning(
+    original, out, options="--model FineTune --model.lr 0.05 --forget.classes [8] --references 0"
+):
     return "unlearn --original", original, "--out", out, options
 
 
@@ -33,9 +35,9 @@ def curves(folder):
 
 def test_a_metric_has_one_name_everywhere(scrub, tmp_path, capsys):
     assert vestige("audit", scrub, "--references 2 --out", tmp_path) == 0
-    assert "retrain ×2" in capsys.readouterr().out
+    assert "references ×2" in capsys.readouterr().out
     rows, audited = history(scrub), report(tmp_path)
-    run, retrain = curves(scrub / "tensorboard"), curves(scrub / "tensorboard" / "retrain")
+    run, retrain = curves(scrub / "tensorboard"), curves(scrub / "tensorboard" / "references")
     assert [row["epoch"] for row in rows] == [0, 1, 2, 3]
     assert audited["format"] == 2
     assert [audited[k][0]["name"] for k in ("candidates", "controls")] == ["scrub", "original"]

@@ -24,9 +24,8 @@ def test_the_readme_ends_in_a_receipt_and_shows_the_forgetting_illusion(tmp_path
     assert json.loads((tmp_path / "runs/clean/receipt.json").read_text())["verdict"] == "exact"
     assert vestige("verify runs/clean") == vestige("erase runs/clean") == 0
     rows = json.loads((tmp_path / "runs/quickstart/study.json").read_text())["tables"][0]["rows"]
-    assert [row["name"] for row in rows if set(row["verdicts"]) & {"consistent", "exact"}] == [
-        "Retrain"
-    ]
+    cleared = {row["name"] for row in rows if set(row["verdicts"]) & {"consistent", "exact"}}
+    assert cleared == {"Retrain", "FastRetrain"}
     assert any(
         m["accuracy/forget"] < 0.05 and m["lpr/gap"] > 0.15 and m["accuracy/test"] > 0.9
         for m in (row["mean"] for row in rows)

@@ -171,7 +171,10 @@ def test_l1_sparse():
 
 def test_bad_teacher():
     ignorant = {"ignorant": torch.zeros_like}
-    assert loss(BadTeacher, [S, T], [T, S], [False, True], patch=ignorant) == 0.20894
+    assert (
+        loss(BadTeacher, [S, T], [T, S], [False, True], patch=ignorant, mask_classes=False)
+        == 0.20894
+    )
 
 
 @pytest.mark.parametrize("padding", [0, 3])

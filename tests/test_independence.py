@@ -19,6 +19,7 @@ from helpers import (
     same,
     state,
     trained,
+    unsearched,
     vestige,
     weights,
 )
@@ -83,23 +84,25 @@ def arrays(folder, rng):
     return ("--data Arrays --data.path", folder / "d.npz"), [str(k) for k in range(16)]
 
 
-def retrained(folder, kind, rng, requests):
-    """The files that Retrain delivers once all 16 rows are gone, in one request or in two."""
+def retrained(folder, kind, rng, requests, method):
+    """The files that a method delivers once all 16 rows are gone, in one request or in two."""
     options, ids = kind(folder, rng)
     network = "--network MLP" * (kind is not images)
     recipe = network, "--network.batch_norm true --model.epochs 2 --model.batch_size 16"
     assert vestige("train", *options, *recipe, "--out", folder / "0") == 0
     for k, rows in enumerate(ASKED if requests == 2 else [range(16)]):
         (folder / "ids").write_text("".join(f"{ids[row]}\n" for row in rows))
-        request = "--model Retrain --forget.ids", folder / "ids", "--out", folder / str(k + 1)
-        assert vestige("unlearn --original", folder / str(k), ALONE, *request) == 0
+        request = f"--model {method} --forget.ids", folder / "ids", "--out", folder / str(k + 1)
+        # Two epochs give a poor model, which FastRetrain may report.
+        assert vestige("unlearn --original", folder / str(k), ALONE, *request) in (0, 1)
     files = (folder / str(requests) / name for name in ("weights.pt", "preprocessing.json"))
     return [file.read_bytes() for file in files if file.exists()]
 
 
 @pytest.mark.parametrize("kind", mostly_slow([table, text, images, arrays], table, images))
-def test_retrain_is_the_same_whatever_the_forgotten_rows_held(kind, tmp_path_factory):
-    expected = retrained(tmp_path_factory.mktemp("a"), kind, None, 1)
+@pytest.mark.parametrize("method", ["Retrain", "FastRetrain"])
+def test_a_retrain_is_the_same_whatever_the_forgotten_rows_held(method, kind, tmp_path_factory):
+    expected = retrained(tmp_path_factory.mktemp("a"), kind, None, 1, method)
     assert len(expected) == 1 + (kind in (table, text))
 
     @settings(max_examples=3, suppress_health_check=list(HealthCheck))
@@ -107,7 +110,7 @@ def test_retrain_is_the_same_whatever_the_forgotten_rows_held(kind, tmp_path_fac
     def check(seed):
         for requests in (1, 2):
             rng = np.random.default_rng(seed)
-            assert retrained(tmp_path_factory.mktemp("b"), kind, rng, requests) == expected
+            assert retrained(tmp_path_factory.mktemp("b"), kind, rng, requests, method) == expected
 
     check()
 
@@ -151,7 +154,7 @@ def test_no_method_delivers_the_forgotten_rows_scales_or_categories(name, tmp_pa
     if "records" not in cls.kinds:
         request = request.forgetting(classes=["yes"])
     short = {"epochs": 1} if issubclass(cls, GradientUnlearner) else {}
-    fit(cls(network, seed=0, **short), request)
+    fit(cls(network, seed=0, **short, **unsearched(name)), request)
     kept = frame.iloc[request.rows.retain]
     _, income, _, city, *_ = preprocessing_of(network)["inputs"]
     assert income["subtract"] == pytest.approx(kept.income.astype(float).mean(), rel=1e-12)
@@ -243,13 +246,13 @@ def statistics_are_the_retained_rows(network, request):
     return same(state(network), state(expected), 1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "Retrain"])
+@pytest.mark.parametrize("name", [name for name, cls in METHODS.items() if not cls.exact])
 def test_batch_norm_holds_the_retained_rows_alone(name, cnn):
     cls = METHODS[name]
     request = DIGITS.forgetting(**REQUESTS[cls.kinds[-1]])
     assert not statistics_are_the_retained_rows(cnn, request)
     short = {"epochs": 2} if issubclass(cls, GradientUnlearner) else {}
-    method = fit(cls(copy.deepcopy(cnn), seed=0, **short), request)
+    method = fit(cls(copy.deepcopy(cnn), seed=0, **short, **unsearched(name)), request)
     assert statistics_are_the_retained_rows(method.network, request)
 
 
@@ -264,7 +267,11 @@ def test_batch_norm_holds_the_retained_rows_alone(name, cnn):
 )
 def test_so_does_a_model_that_went_back_to_its_start(cnn, options, callbacks):
     request = DIGITS.forgetting(fraction=0.3)
-    method = fit(SCRUB(copy.deepcopy(cnn), seed=0, **{"epochs": 2} | options), request, *callbacks)
+    method = fit(
+        SCRUB(copy.deepcopy(cnn), seed=0, **{"epochs": 2, "lr": 5e-4} | options),
+        request,
+        *callbacks,
+    )
     assert not method.outcome().changed
     assert statistics_are_the_retained_rows(method.network, request)
 

@@ -8,7 +8,18 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from helpers import METHODS, NETWORKS, REQUESTS, fit, holding, same, state, trained, trainer
+from helpers import (
+    METHODS,
+    NETWORKS,
+    REQUESTS,
+    fit,
+    holding,
+    same,
+    state,
+    trained,
+    trainer,
+    unsearched,
+)
 from lightning.pytorch import Callback
 from torch import nn
 
@@ -43,7 +54,7 @@ def build(name, network="mlp", **options):
     cls = METHODS[name]
     short = {"epochs": 2} if "epochs" in cls.__dataclass_fields__ else {}
     small = {"Fisher": {"rows": 40}, "UNSIR": {"noise_rows": 8}}.get(name, {})
-    return cls(original(network), seed=0, **short | small | options)
+    return cls(original(network), seed=0, **unsearched(name) | short | small | options)
 
 
 def request_for(name):
@@ -100,7 +111,7 @@ NEEDS = {"momentum": {"optimizer": "sgd"}, "rewind": {"lr": 0.0001, "alpha": 1.0
 NEEDS |= {"dampening": {"alpha": 1.0}, "order": {"alpha": 1.0}, "step": {"step": 0.6}}
 OTHER = {"clip_norm": 1e-3, "stop_after": 1, "milestones": (1,), "forget_epochs": 1}
 OTHER |= {"momentum": 0.5, "forget_batch_size": 5, "epochs": 3, "rows": 20}
-OTHER |= {"rows_per_class": 5, "forget_rows": 5}
+OTHER |= {"rows_per_class": 5, "forget_rows": 5, "company": 8}
 
 
 def other_value(field, value):
@@ -116,6 +127,8 @@ def options_of(name):
     inherits = name != "FineTune" and issubclass(METHODS[name], GradientUnlearner)
     # `updates` has a test of its own.
     skipped = {"updates", *(GradientUnlearner.__dataclass_fields__ if inherits else ())}
+    # These networks are too small for orthogonalising to pay. test_fast_retrain.py tries that.
+    skipped |= {"stride"} | ({"absorb_statistics"} if name != "FineTune" else set())
     return [f for f in dataclasses.fields(METHODS[name]) if f.compare and f.name not in skipped]
 
 
@@ -189,9 +202,11 @@ def test_divergence_keeps_the_last_sound_epoch():
 
 def test_the_trainer_sets_the_length_unless_the_method_was_given_one():
     data = DATA.forgetting(classes=[8])
-    assert fit(SCRUB(original()), data).resume_state["epochs"] == SCRUB(original()).epochs
-    assert fit(SCRUB(original()), data, max_epochs=12).resume_state["epochs"] == 12
-    assert fit(SCRUB(original(), epochs=2), data, max_epochs=12).resume_state["epochs"] == 2
+    assert fit(SCRUB(original(), lr=1e-3), data).resume_state["epochs"] == SCRUB(original()).epochs
+    assert fit(SCRUB(original(), lr=1e-3), data, max_epochs=12).resume_state["epochs"] == 12
+    assert (
+        fit(SCRUB(original(), lr=1e-3, epochs=2), data, max_epochs=12).resume_state["epochs"] == 2
+    )
 
 
 def test_a_new_default_without_an_annotation_is_an_error():

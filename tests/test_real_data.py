@@ -25,7 +25,7 @@ def job(folder, training, unlearning, references):
         == 0
     )
     assert vestige("audit", folder / "run", extra, "--out", folder / "report") == 0
-    assert list((folder / "run" / "tensorboard" / "retrain").glob("events.*"))
+    assert list((folder / "run" / "tensorboard" / "references").glob("events.*"))
     assert len(history(folder / "run")) > 1
     return report(folder / "report")
 

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from helpers import METHODS, NETWORKS, REQUESTS, fit, same, state, trained
+from helpers import METHODS, NETWORKS, REQUESTS, fit, same, state, trained, unsearched
 from torch import nn
 from torch.nn import functional as F
 
@@ -80,6 +80,7 @@ def test_a_network_that_would_change_is_not_stacked(quirk):
 def test_bursts_give_the_weights_of_single_steps(name):
     network, data = trained("cnn", DATA, epochs=1), DATA.forgetting(**REQUESTS["classes"])
     options = {
+        **unsearched(name),
         "seed": 0,
         "epochs": 2,
         "batch_size": 5,

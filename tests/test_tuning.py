@@ -58,7 +58,7 @@ def test_a_method_without_epochs_is_tuned_too(original, tmp_path):
     result = manifest(tmp_path)
     assert result["method"]["init_args"]["alpha"] == result["tuning"]["options"]["alpha"]
     cost = result["cost"]
-    assert cost["share_of_retrain"] == pytest.approx(cost["seconds"] / cost["retrain_seconds"])
+    assert cost["share_of_retrain"] == pytest.approx(cost["flops"] / cost["retrain_flops"])
 
 
 def test_training_is_tuned_and_later_runs_inherit_the_result(tmp_path):

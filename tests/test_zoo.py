@@ -14,6 +14,7 @@ from helpers import (
     same,
     state,
     trainer,
+    unsearched,
     vestige,
     weights,
 )
@@ -64,7 +65,7 @@ def test_every_method_works_or_is_refused_before_training(shape):
     refused = set()
     for name, cls in METHODS.items():
         request = data.forgetting(**{"classes": [1]} if name in FOR_CLASSES else {"fraction": 0.2})
-        options = {"epochs": 2} if issubclass(cls, GradientUnlearner) else {}
+        options = unsearched(name) | ({"epochs": 2} if issubclass(cls, GradientUnlearner) else {})
         options |= {"Fisher": {"rows": 10}, "UNSIR": {"noise_rows": 2}, "SSD": {"alpha": 0.5}}.get(
             name, {}
         )
@@ -139,7 +140,7 @@ def test_cudnn_is_off_for_a_recurrent_layers_gradients_in_eval_mode():
 def test_every_method_runs_in_true_precision(precision):
     recipe, data, start = original("Normalised")
     for name, cls in METHODS.items():
-        options = {"epochs": 2} if issubclass(cls, GradientUnlearner) else {}
+        options = unsearched(name) | ({"epochs": 2} if issubclass(cls, GradientUnlearner) else {})
         options |= {"Fisher": {"rows": 10}, "UNSIR": {"noise_rows": 2}}.get(name, {})
         method = cls(recipe.network_with(data, start), seed=0, **options)
         trainer(precision=precision).fit(method, datamodule=data.forgetting(classes=[1]))

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import torch
-from helpers import METHODS, NETWORKS, REQUESTS, fit, state, vestige
+from helpers import METHODS, NETWORKS, REQUESTS, fit, state, unsearched, vestige
 
 from vestige.callbacks import History, MembershipAudit, RepresentationAudit, StopWhenForgotten
 from vestige.datamodules import Digits
@@ -33,7 +33,7 @@ for at, (name, cls) in enumerate(METHODS.items()):
         short = {"epochs": 2, "optimizer": "sgd"} if "optimizer" in cls.__dataclass_fields__ else {}
         short |= {"Fisher": {"rows": 100}, "UNSIR": {"noise_rows": 8}}.get(name, {})
         request = data.forgetting(**REQUESTS[cls.kinds[-1 if kind == "mlp" else 0]])
-        method = fit(cls(start(kind), seed=0, **short), request, **options)
+        method = fit(cls(start(kind), seed=0, **short, **unsearched(name)), request, **options)
         results[f"weights/{name}/{kind}"] = state(method.network)
 
 log, stopper = History(), StopWhenForgotten(utility_tolerance=0.5)
@@ -49,7 +49,7 @@ results["weights/stopped"] = state(method.network)
 
 for count in (1, 7):
     request = data.forgetting(fraction=count / 301)
-    method = fit(NegGrad(start("mlp"), epochs=1, seed=0), request, History(), **options)
+    method = fit(NegGrad(start("mlp"), epochs=1, lr=1e-4, seed=0), request, History(), **options)
     results[f"weights/{count} rows"] = state(method.network)
     seen, sets = [], [eval_set_of(request, part) for part in ("monitor", "audit")]
     method.network.register_forward_pre_hook(lambda _, x, seen=seen: seen.append(len(x[0])))

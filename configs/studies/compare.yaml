@@ -3,6 +3,7 @@ title: Methods compared
 requests:
   rehearsal: {fraction: 0.1}
 methods:
+  FastRetrain: {}
   Regrow: {}
   FineTune: {tune: true, trials: 10}
   L1Sparse: {tune: true, trials: 10}

@@ -7,9 +7,9 @@ requests:
     classes: [8]
 methods:
   Retrain: {}
-  Regrow: {}
-  FineTune: {epochs: 10}
-  NegGrad: {lr: 0.001}
-  DELETE: {lr: 0.01}
-  Amnesiac: {epochs: 5}
+  FastRetrain: {}
+  FineTune: {}
+  NegGrad: {}
+  DELETE: {}
+  Amnesiac: {}
   SSD: {}

@@ -13,8 +13,9 @@ from ...networks.running import device_of
 from ...store.files import read_tensors
 from ...store.hashing import digest, weights_digest
 from ..classifier import Optimizer
+from ..gradient_unlearner import GradientUnlearner
 from ..refitting import as_before
-from ..unlearner import GradientUnlearner
+from ..strength import COSINE, LONGER, Dial
 
 
 class Amnesiac(GradientUnlearner):
@@ -30,8 +31,7 @@ class Amnesiac(GradientUnlearner):
     updates: Path | None = None
 
     presets = {"records": {"epochs": 5}}
-    searched_with = {"schedule": "cosine"}
-    usual = (2e-3, 1e-3)
+    dial = Dial(0.002, for_records=0.001, others=COSINE, helps=LONGER)
 
     def accept(self, data: DataModule) -> None:
         super().accept(data)

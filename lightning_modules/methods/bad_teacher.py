@@ -10,8 +10,9 @@ from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import sample
 from ...networks.running import forward
 from ..classifier import Optimizer
+from ..gradient_unlearner import GradientUnlearner
 from ..losses import divergence, without
-from ..unlearner import GradientUnlearner
+from ..strength import LONGER, Dial
 
 
 class BadTeacher(GradientUnlearner):
@@ -30,9 +31,12 @@ class BadTeacher(GradientUnlearner):
     temperature: float = 1.0
     mask_classes: bool = True
 
-    searched_with = {"schedule": "cosine", "epochs": 3, "batch_size": 64}
-    usual = (2e-3, 2e-3)
-    repairs = True
+    dial = Dial(
+        0.002,
+        others={"schedule": "cosine", "epochs": 3, "batch_size": 64},
+        helps=LONGER,
+        repairs=True,
+    )
     needs_untrained = True
 
     def check(self) -> None:

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...datamodules import Batch
-from ..unlearner import ForgetSetUnlearner
+from ..gradient_unlearner import ForgetSetUnlearner
+from ..strength import Dial
 
 
 class BoundaryExpand(ForgetSetUnlearner):
@@ -14,7 +15,7 @@ class BoundaryExpand(ForgetSetUnlearner):
     epochs: int = 10
 
     presets = {"records": {"epochs": 5}}
-    usual = (1e-3, 1e-3)
+    dial = Dial(0.001)
     needs_head = True
 
     def prepare(self) -> None:

@@ -7,7 +7,8 @@ from torch.nn import functional as F
 from ...datamodules import Batch
 from ...datamodules.pixels import PixelData
 from ...networks.running import forward
-from ..unlearner import ForgetSetUnlearner
+from ..gradient_unlearner import ForgetSetUnlearner
+from ..strength import Dial
 
 
 class BoundaryShrink(ForgetSetUnlearner):
@@ -21,8 +22,7 @@ class BoundaryShrink(ForgetSetUnlearner):
     epochs: int = 10
     step: float = 0.25
 
-    usual = (1e-3, 1e-3)
-    helps = ("step", 3)
+    dial = Dial(0.001, helps=("step", 3))
     search = {"lr": (1e-6, 0.1), "step": (0.03, 1)}
     needs_input_gradients = True
 

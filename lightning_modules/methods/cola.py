@@ -6,7 +6,8 @@ from torch.nn import functional as F
 
 from ...datamodules import Batch, Pass, Split
 from ..classifier import Optimizer
-from ..unlearner import GradientUnlearner
+from ..gradient_unlearner import GradientUnlearner
+from ..strength import LONGER, Dial
 
 
 class COLA(GradientUnlearner):
@@ -24,9 +25,7 @@ class COLA(GradientUnlearner):
 
     blind = True
     kinds = ("classes",)
-    usual = (1e-3, 1e-3)
-    searched_with = {"align_factor": 10.0}
-    repairs = True
+    dial = Dial(0.001, others={"align_factor": 10.0}, helps=LONGER, repairs=True)
     needs_head = True
     needs_untrained = True
 

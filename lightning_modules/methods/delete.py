@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from ...datamodules import Batch
+from ..gradient_unlearner import ForgetSetUnlearner
 from ..losses import divergence
-from ..unlearner import ForgetSetUnlearner
+from ..strength import Dial
 
 
 class DELETE(ForgetSetUnlearner):
@@ -15,7 +16,7 @@ class DELETE(ForgetSetUnlearner):
     batch_size: int = 128
 
     kinds = ("classes",)
-    usual = (3e-3, 3e-3)
+    dial = Dial(0.003)
 
     def loss(self, batch: Batch) -> Tensor:
         targets = self.original_logits(batch).scatter(1, batch.y[:, None], -torch.inf)

@@ -1,6 +1,7 @@
 """Fine-tuning (Golatkar, Achille and Soatto, CVPR 2020)."""
 
-from ..unlearner import GradientUnlearner
+from ..gradient_unlearner import GradientUnlearner
+from ..strength import COSINE, LONGER, Dial
 
 
 class FineTune(GradientUnlearner):
@@ -12,5 +13,4 @@ class FineTune(GradientUnlearner):
 
     blind = True
     presets = {"records": {"epochs": 10, "weight_decay": 0.005}}
-    searched_with = {"schedule": "cosine"}
-    usual = (0.05, 0.05)
+    dial = Dial(0.05, others=COSINE, helps=LONGER)

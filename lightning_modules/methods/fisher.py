@@ -11,6 +11,7 @@ from ...networks.running import copy_of, forward, task_of
 from ...networks.taps import plain_weight
 from ..gradients import add_across_ranks, own_batches
 from ..one_shot import OneShotUnlearner
+from ..strength import Dial
 
 # Per-sample gradients are made this many values at a time.
 GRADIENT_VALUES = 2**23
@@ -30,8 +31,7 @@ class Fisher(OneShotUnlearner):
     rows: int | None = 1000
 
     blind = True
-    strength = "alpha"
-    usual = (5e-7, 5e-7)
+    dial = Dial(5e-07, option="alpha")
     search = {"alpha": (1e-9, 1e-4)}
     needs_head = True
 

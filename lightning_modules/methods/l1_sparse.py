@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ...datamodules import Batch
-from ..unlearner import GradientUnlearner
+from ..gradient_unlearner import GradientUnlearner
+from ..strength import COSINE, LONGER, Dial
 
 
 class L1Sparse(GradientUnlearner):
@@ -21,8 +22,7 @@ class L1Sparse(GradientUnlearner):
 
     blind = True
     presets = {"records": {"epochs": 10, "alpha": 0.001}}
-    searched_with = {"schedule": "cosine"}
-    usual = (0.05, 0.05)
+    dial = Dial(0.05, others=COSINE, helps=LONGER)
     search = {"lr": (1e-3, 0.3), "alpha": (1e-5, 1e-2)}
 
     def check(self) -> None:

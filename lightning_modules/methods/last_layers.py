@@ -6,7 +6,8 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...networks.taps import WEIGHTED, running_order
-from ..unlearner import GradientUnlearner
+from ..gradient_unlearner import GradientUnlearner
+from ..strength import COSINE, LONGER, Dial
 
 
 class LastLayers(GradientUnlearner):
@@ -24,9 +25,7 @@ class LastLayers(GradientUnlearner):
 
     blind = True
     presets = {"records": {"epochs": 10}}
-    searched_with = {"schedule": "cosine"}
-    usual = (0.15, 0.15)
-    repairs = True
+    dial = Dial(0.15, others=COSINE, helps=LONGER, repairs=True)
     needs_untrained = True
 
     def check(self) -> None:

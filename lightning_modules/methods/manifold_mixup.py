@@ -10,7 +10,8 @@ from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import per_class
 from ...networks.running import forward
 from ..classifier import work_on
-from ..unlearner import GradientUnlearner
+from ..gradient_unlearner import GradientUnlearner
+from ..strength import Dial
 
 CHUNK = 32
 
@@ -32,10 +33,9 @@ class ManifoldMixup(GradientUnlearner):
     retain_rows: int = 3
 
     kinds = ("classes",)
-    helps = None
-    searched_with = {"epochs": 8}
-    usual = (3e-4, 3e-4)
+    dial = Dial(0.0003, others={"epochs": 8})
     search = {"lr": (1e-8, 1e-3)}
+    trains_on_retained = False
     needs_head = True
 
     def __post_init__(self) -> None:

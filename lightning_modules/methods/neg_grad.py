@@ -4,7 +4,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...datamodules import Batch
-from ..unlearner import ForgetSetUnlearner
+from ..gradient_unlearner import ForgetSetUnlearner
+from ..strength import Dial
 
 
 class NegGrad(ForgetSetUnlearner):
@@ -13,8 +14,7 @@ class NegGrad(ForgetSetUnlearner):
     epochs: int = 60
     batch_size: int = 32
 
-    searched_with = {"epochs": 8}
-    usual = (0.03, 0.03)
+    dial = Dial(0.03, others={"epochs": 8})
 
     @property
     def unbounded(self) -> bool:

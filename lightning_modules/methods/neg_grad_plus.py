@@ -6,7 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...datamodules import Batch
-from ..unlearner import GradientUnlearner
+from ..gradient_unlearner import GradientUnlearner
+from ..strength import LONGER, Dial
 
 
 class NegGradPlus(GradientUnlearner):
@@ -22,7 +23,7 @@ class NegGradPlus(GradientUnlearner):
     beta: float = 0.99
 
     presets = {"records": {"beta": 0.62, "batch_size": 64}}
-    usual = (0.3, 0.3)
+    dial = Dial(0.3, helps=LONGER)
     search = {"lr": (1e-5, 0.3), "beta": (0.5, 0.9999)}
 
     @property

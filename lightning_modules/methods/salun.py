@@ -5,8 +5,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...datamodules import Batch, Pass, Split
+from ..gradient_unlearner import GradientUnlearner
 from ..gradients import summed_gradients
-from ..unlearner import GradientUnlearner
+from ..strength import COSINE, LONGER, Dial
 
 
 class SalUn(GradientUnlearner):
@@ -22,8 +23,7 @@ class SalUn(GradientUnlearner):
     salient: float = 0.5
 
     presets = {"records": {"epochs": 5}}
-    searched_with = {"schedule": "cosine"}
-    usual = (0.01, 0.01)
+    dial = Dial(0.01, others=COSINE, helps=LONGER)
 
     def check(self) -> None:
         super().check()

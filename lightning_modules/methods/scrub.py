@@ -9,8 +9,9 @@ from ...datamodules import Batch, DataModule, Pass, Split
 from ...datamodules.eval_sets import eval_set_of
 from ...networks.notes import note
 from ...store.files import snapshot
+from ..gradient_unlearner import GradientUnlearner
 from ..losses import divergence
-from ..unlearner import GradientUnlearner
+from ..strength import LONGER, Dial
 
 
 class SCRUB(GradientUnlearner):
@@ -38,7 +39,7 @@ class SCRUB(GradientUnlearner):
     rewind: bool = False
 
     presets = {"records": {"epochs": 30, "forget_epochs": 30, "forget_batch_size": 64}}
-    usual = (0.01, 0.3)
+    dial = Dial(0.01, for_records=0.3, helps=LONGER)
 
     @property
     def unbounded(self) -> bool:

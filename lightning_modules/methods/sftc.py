@@ -6,8 +6,9 @@ from torch.nn import functional as F
 
 from ...datamodules import Batch, Pass, Split
 from ..classifier import Optimizer
+from ..gradient_unlearner import GradientUnlearner
 from ..losses import divergence, without
-from ..unlearner import GradientUnlearner
+from ..strength import COSINE, LONGER, Dial
 
 
 class SFTC(GradientUnlearner):
@@ -27,8 +28,7 @@ class SFTC(GradientUnlearner):
     mask_classes: bool = True
 
     presets = {"records": {"epochs": 4, "confusion": 0.0}}
-    searched_with = {"schedule": "cosine"}
-    usual = (3e-3, 1e-3)
+    dial = Dial(0.003, for_records=0.001, others=COSINE, helps=LONGER)
 
     def check(self) -> None:
         super().check()

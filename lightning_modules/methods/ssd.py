@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..gradients import summed_gradients
 from ..one_shot import OneShotUnlearner
+from ..strength import Dial
 
 
 class SSD(OneShotUnlearner):
@@ -26,9 +27,7 @@ class SSD(OneShotUnlearner):
     order: Literal["by_class", "shuffled"] = "by_class"
 
     presets = {"records": {"dampening": 0.5, "batch_size": 128, "order": "shuffled"}}
-    strength, stronger = "alpha", -1
-    usual = (5.0, 2.5)
-    helps = ("dampening", 0.1)
+    dial = Dial(5.0, for_records=2.5, option="alpha", stronger=-1, helps=("dampening", 0.1))
     search = {"alpha": (0.5, 100), "dampening": (0.05, 5)}
 
     def check(self) -> None:

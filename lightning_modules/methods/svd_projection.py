@@ -11,6 +11,7 @@ from ...datamodules.sampling import per_class
 from ...networks.running import call
 from ...networks.taps import INPUT, hooked, plain_weight
 from ..one_shot import OneShotUnlearner
+from ..strength import Dial
 
 MOST_PATCHES = 10_000
 # Orthonormal directions as rows, and how much of each the projection keeps.
@@ -32,9 +33,7 @@ class SVDProjection(OneShotUnlearner):
     rows: int = 900
 
     kinds = ("classes",)
-    strength, stronger = "alpha_retain", -1
-    usual = (100.0, 100.0)
-    helps = ("alpha_forget", 10)
+    dial = Dial(100.0, option="alpha_retain", stronger=-1, helps=("alpha_forget", 10))
     search = {"alpha_retain": (3, 3000), "alpha_forget": (1, 1000)}
 
     def check(self) -> None:

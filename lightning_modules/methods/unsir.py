@@ -8,7 +8,8 @@ from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import per_class
 from ...networks.running import forward
 from ..classifier import Optimizer
-from ..unlearner import GradientUnlearner
+from ..gradient_unlearner import GradientUnlearner
+from ..strength import LONGER, Dial
 
 NOISE_STEPS, NOISE_RATE, NOISE_COPIES = 40, 0.1, 20
 
@@ -33,9 +34,12 @@ class UNSIR(GradientUnlearner):
 
     blind = True
     kinds = ("classes",)
-    searched_with = {"schedule": "cosine", "batch_size": 64, "noise_rows": 32}
-    usual = (0.01, 0.01)
-    repairs = True
+    dial = Dial(
+        0.01,
+        others={"schedule": "cosine", "batch_size": 64, "noise_rows": 32},
+        helps=LONGER,
+        repairs=True,
+    )
     needs_input_gradients = True
 
     def check(self) -> None:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from ...datamodules import Batch, Pass, Split
 from ...datamodules.sampling import per_class
 from ...networks.running import forward
-from ..unlearner import GradientUnlearner
+from ..gradient_unlearner import GradientUnlearner
 
 BATCH_SIZE = 128
 
