@@ -27,8 +27,8 @@ TASKS = {
         "model": {"epochs": 10, "batch_size": 64, "lr": 0.001},
     },
     "Conv": {
-        "config": "brain_tumor",
-        "data": {"size": 16, "train_rows": 1600},
+        "config": "covid19",
+        "data": {"size": 16, "test_fraction": 0.6},
         "network": {"channels": [8, 16, 32]},
     },
     "Text": {
@@ -38,8 +38,8 @@ TASKS = {
         "model": {"epochs": 8, "lr": 0.003},
     },
     "Transformer": {
-        "config": "covid19",
-        "data": {"size": 16, "test_fraction": 0.55},
+        "config": "brain_tumor",
+        "data": {"size": 16, "train_rows": 1800},
         "network": {"class_path": "tasks.Transformer"},
         "model": {"epochs": 20},
     },
@@ -96,7 +96,7 @@ def measure(args, name, kind):
             continue
         test, left = accuracies(Trained.open(out).network(), asked)
         results[method] = {"change": test - before[0], "left": left, **run.manifest.cost.plain()}
-        print(name, kind, method, results[method], flush=True)
+        print(f"{name}, {kind}, {method}: {test - before[0]:+.1f} / {left:.0f}", flush=True)
         runs.append(out)
     if kind == "records":
         for entry in audit(runs, folder / "audit", html=False, trainer=QUIET)["candidates"]:

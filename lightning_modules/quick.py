@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ..datamodules import Pass, Split
-from ..networks.taps import find_head, weighted_layers
+from ..networks.running import call, device_of, evaluating
+from ..networks.taps import INPUT, find_head, hooked, weighted_layers
 from .classifier import Optimizer
 from .cost import row_flops
 from .gradient_unlearner import GradientUnlearner
@@ -23,6 +24,8 @@ SECOND_MOMENT = 0.99
 ITERATIONS = 4
 # Orthogonalising may add this share to the cost of a step.
 OVERHEAD = 0.1
+# A first layer must grow the more, the further its inputs fall below this size, as TF-IDF does.
+SMALL_INPUTS = 0.25
 # Pretrained weights take steps this much smaller.
 GENTLY = 1 / 30
 
@@ -70,7 +73,9 @@ class QuickUnlearner(GradientUnlearner):
     def prepare(self) -> None:
         self.given = given_weights(self.untrained(), self.untrained("another"))
         x = self.example(self.data)
-        head = find_head(self.network, x, self.head) or list(weighted_layers(self.network, x))[-1]
+        order = list(weighted_layers(self.network, x))
+        head = find_head(self.network, x, self.head) or order[-1]
+        self.boosts = {f"{order[0]}.weight": max(1, SMALL_INPUTS / self._input_size(order[0]))}
         layers = [self.network.get_submodule(head)]
         layers += [
             m for m in self.network.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)
@@ -152,8 +157,18 @@ class QuickUnlearner(GradientUnlearner):
             return 0.0
         if not is_matrix(new):
             return self.lr * (GENTLY if self.given else 1)
-        rate = self.pace * float(new.detach().float().square().mean().sqrt())
-        return rate * (GENTLY if name in self.given else 1)
+        rate = self.pace * size_of(new)
+        return rate * (GENTLY if name in self.given else self.boosts.get(name, 1))
+
+    def _input_size(self, layer: str) -> float:
+        x, seen = self.data.inputs(self.data.rows.retain[:64], device_of(self.network)), []
+        with (
+            evaluating(self.network),
+            torch.no_grad(),
+            hooked(self.network, [layer + INPUT], lambda *tap: seen.append(size_of(tap[2]))),
+        ):
+            call(self.network, x)
+        return seen[0] or SMALL_INPUTS
 
     def _left(self) -> float:
         return max(0, 1 - self.resume_state["steps"] / self._steps)
@@ -162,6 +177,11 @@ class QuickUnlearner(GradientUnlearner):
 def is_matrix(weight: Tensor) -> bool:
     """A step relative to a weight of zeros would be none."""
     return weight.squeeze().ndim > 1 and bool(weight.any())
+
+
+def size_of(values: Tensor) -> float:
+    """The root mean square."""
+    return float(values.detach().float().square().mean().sqrt())
 
 
 def resize(weight: Tensor, size: Tensor) -> Tensor:

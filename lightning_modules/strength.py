@@ -23,8 +23,10 @@ from .cost import row_flops
 if TYPE_CHECKING:
     from .unlearner import Unlearner
 
-# How far each measure of quality may fall, and how far if a class does not go for less.
-TOLERANCE, LIMIT = 0.02, 0.035
+# How far each measure of quality may fall. It may fall further if a class does not go for less,
+# but must be likely to stay within the limit on other rows too.
+TOLERANCE, LIMIT = 0.02, 0.05
+STANDARD_ERRORS = 1.65
 COLLAPSE = 0.2
 MOST_ROWS = 1500
 MOST_TRIALS = 7
@@ -86,14 +88,25 @@ def is_blind(method: type["Unlearner"]) -> bool:
 
 @dataclass(frozen=True)
 class Reading:
-    """`harm` is the largest fall in quality, and `left` the accuracy on a forgotten class."""
+    """How a trial did.
+
+    Attributes:
+        harm: The largest fall in quality.
+        left: The accuracy on a forgotten class.
+        error: The standard error of the fall in accuracy.
+    """
 
     harm: float
     left: float | None = None
+    error: float = 0.0
+
+    @property
+    def at_worst(self) -> float:
+        return self.harm + min(STANDARD_ERRORS * self.error, LIMIT - TOLERANCE)
 
     @property
     def holds(self) -> bool:
-        return self.harm <= (TOLERANCE if self.left is None else LIMIT)
+        return self.harm <= TOLERANCE if self.left is None else self.at_worst <= LIMIT
 
     @property
     def too_weak(self) -> bool:
@@ -102,7 +115,7 @@ class Reading:
     @property
     def shortfall(self) -> tuple[float, ...]:
         """Quality comes first, and then the class."""
-        return max(self.harm, LIMIT), max(self.left or 0, GONE), max(self.harm, TOLERANCE)
+        return max(self.at_worst, LIMIT), max(self.left or 0, GONE), max(self.harm, TOLERANCE)
 
 
 class Quality:
@@ -125,28 +138,38 @@ class Quality:
             if len(rows)
         }
         self._kept = [side for side in self.rows if side in ("test", "retain")]
-        before = {side: self._measure(method.teacher, side) for side in self._kept}
+        self.before = {side: self._logits(method.teacher, side) for side in self._kept}
+        values = {side: self._measures(logits, side) for side, logits in self.before.items()}
         # Few held-out rows can miss harm. Retained ones show it too, once they do worse than those.
         self.floors = {
-            side: {k: min(value, before.get("test", own).get(k, 1)) for k, value in own.items()}
-            for side, own in before.items()
+            side: {k: min(value, values.get("test", own).get(k, 1)) for k, value in own.items()}
+            for side, own in values.items()
         }
 
     def of(self, trial: "Unlearner") -> Reading:
         if trial.diverged:
             return Reading(math.inf)
-        now = {side: self._measure(trial.network, side) for side in self.rows}
-        falls = [self.floors[side][k] - now[side][k] for side in self._kept for k in now[side]]
-        left = [now[side]["accuracy"] for side in now if side not in self._kept]
-        return Reading(max(falls, default=0), max(left, default=None))
+        now = {side: self._logits(trial.network, side) for side in self.rows}
+        falls = [
+            self.floors[side][name] - value
+            for side in self._kept
+            for name, value in self._measures(now[side], side).items()
+        ]
+        left = [self._right(now[side], side).mean() for side in now if side not in self._kept]
+        changes = [self._right(now[k], k) - self._right(self.before[k], k) for k in self._kept[:1]]
+        error = sum(float(one.std()) / math.sqrt(len(one)) for one in changes)
+        return Reading(max(falls, default=0), float(max(left)) if left else None, error)
 
-    def _measure(self, network: nn.Module, side: str) -> dict[str, float]:
-        rows = self.rows[side]
+    def _logits(self, network: nn.Module, side: str) -> np.ndarray:
         with self.method.meter.counting(f"quality on {side}"):
-            logits = np.nan_to_num(self.method.logits_of(network, rows))
-        labels = self.method.data.records.y[rows]
-        several = side in self._kept and len(set(labels)) > 1
-        names = dict.fromkeys(["accuracy", *measures(self.method.metric) * several])
+            return np.nan_to_num(self.method.logits_of(network, self.rows[side]))
+
+    def _right(self, logits: np.ndarray, side: str) -> np.ndarray:
+        return (logits.argmax(1) == self.method.data.records.y[self.rows[side]]).astype(float)
+
+    def _measures(self, logits: np.ndarray, side: str) -> dict[str, float]:
+        labels = self.method.data.records.y[self.rows[side]]
+        names = dict.fromkeys(["accuracy", *measures(self.method.metric) * (len(set(labels)) > 1)])
         return {name: utility(name, logits, labels) for name in names}
 
 
@@ -168,7 +191,8 @@ def next_level(tried: dict[float, Reading], repairs: bool, cheap: bool) -> float
     high = min((level for level in tried if level > low), default=None)
     if high is None:
         return low + stride
-    goes_between = tried[low].too_weak and not tried[high].too_weak
+    # A model that has collapsed may name the class for everything.
+    goes_between = tried[low].too_weak and (not tried[high].too_weak or tried[high].harm > COLLAPSE)
     closer = cheap if tried[low].left is None else goes_between
     return (low + high) / 2 if high - low > (FINEST if closer else 1) else None
 
@@ -204,7 +228,9 @@ class Search:
             if (reading.holds and not reading.too_weak) or not method.may_change(name):
                 break
             now = options.get(name, getattr(method, name))
-            more = min(now * factor, MOST_EPOCHS) if name == "epochs" else now * factor
+            more = (
+                min(now * factor, MOST_EPOCHS) if name == "epochs" else float(f"{now * factor:.3g}")
+            )
             if name == "epochs" and more < 1.5 * now:
                 break
             start = options | {name: more}

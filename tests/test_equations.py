@@ -131,7 +131,10 @@ def test_boundary_shrink(x, label, monkeypatch):
     monkeypatch.setattr(BoundaryShrink, "data", MNIST(mean=(0.0,), std=(1.0,)), raising=False)
     monkeypatch.setattr(BoundaryShrink, "teacher", network)
     pixels = torch.tensor(x).view(1, 1, 1, 2)
-    assert BoundaryShrink(network).nearest_labels(pixels, torch.zeros(1).long()) == label
+    assert (
+        BoundaryShrink(network, mask_classes=False).nearest_labels(pixels, torch.zeros(1).long())
+        == label
+    )
 
 
 def test_mirage_boundary():

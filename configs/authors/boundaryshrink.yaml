@@ -4,3 +4,4 @@ model:
   init_args:
     lr: 1.0e-05
     step: 0.1
+    mask_classes: false

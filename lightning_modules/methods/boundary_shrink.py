@@ -8,6 +8,7 @@ from ...datamodules import Batch
 from ...datamodules.pixels import PixelData
 from ...networks.running import forward
 from ..gradient_unlearner import ForgetSetUnlearner
+from ..losses import without
 from ..strength import Dial
 
 
@@ -17,12 +18,14 @@ class BoundaryShrink(ForgetSetUnlearner):
     Args:
         step: Size of that step: in pixels from 0 to 1, or else in each feature's standard
             deviation within the batch.
+        mask_classes: A row never keeps the label of a forgotten class, however short the step.
     """
 
     epochs: int = 10
     step: float = 0.25
+    mask_classes: bool = True
 
-    dial = Dial(0.001, helps=("step", 3))
+    dial = Dial(0.001)
     search = {"lr": (1e-6, 0.1), "step": (0.03, 1)}
     needs_input_gradients = True
 
@@ -40,5 +43,7 @@ class BoundaryShrink(ForgetSetUnlearner):
         if isinstance(self.data, PixelData) and self.data.feeder is None:
             mean, std = self.data.statistics(x)
             pixels = (x * std + mean + step).clamp(0, 1)
-            return self.teach(((pixels * 255).round() / 255 - mean) / std).argmax(1)
-        return self.teach(x + step * (x.std(0) if len(x) > 1 else 1)).argmax(1)
+            logits = self.teach(((pixels * 255).round() / 255 - mean) / std)
+        else:
+            logits = self.teach(x + step * (x.std(0) if len(x) > 1 else 1))
+        return (without(logits, self.data.rows.classes) if self.mask_classes else logits).argmax(1)
