@@ -1,4 +1,4 @@
-# Regrow on classes that it was not developed on, and on records.
+# Regrow on classes and on records.
 title: Regrow
 originals:
   cifar10: {config: cifar10}
