@@ -50,7 +50,7 @@ class Classifier(Learner):
     # Whether `loss` does the same work on `x` and `y` at every step, so that a GPU can replay it.
     repeatable_step: ClassVar[bool] = False
     _in_bursts = False
-    _work: str | None = None
+    _work = ""
 
     def check(self) -> None:
         super().check()

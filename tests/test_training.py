@@ -159,7 +159,7 @@ def test_regrows_step_follows_loss_scaling_and_clipping():
             sizes.extend(float(weight.grad.norm()) for weight in module.hidden.values())
 
     sizes = []
-    method = Regrow(copy.deepcopy(network), seed=0, epochs=1, weight_decay=0.0)
+    method = Regrow(trained("cnn", DATA, epochs=1), seed=0, epochs=1, sweeps=1)
     fit(method, REQUEST, Sizes(), gradient_clip_val=1e-3)
     assert 0 < max(sizes) <= 1e-3
 

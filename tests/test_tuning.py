@@ -5,6 +5,7 @@ from helpers import history, manifest, same, vestige, weights
 from vestige.datamodules import DataModule
 from vestige.datamodules.eval_sets import eval_set_of
 from vestige.recipes.trained import Trained
+from vestige.workflows.unlearn import delivery
 
 REQUEST = "--forget.classes [8] --references 1"
 
@@ -20,6 +21,8 @@ def test_tuning_finds_a_rate_and_an_epoch_without_seeing_audit_rows(
         return in_order(self, rows, *args)
 
     monkeypatch.setattr(DataModule, "in_order", spy)
+    # This reports on the finished model, and chooses nothing.
+    monkeypatch.setattr(delivery, "compare_quality", lambda *_: {})
     options = "--model NegGrad --model.lr 0.000001 --forget.classes [8] --references 0"
     assert (
         vestige("unlearn --original", original, options, "--tune --trials 10 --out", tmp_path / "a")
