@@ -24,7 +24,7 @@ from vestige.lightning_modules.methods import fisher, scrub, unsir
 from vestige.lightning_modules.methods.cola import contrastive
 from vestige.lightning_modules.methods.manifold_mixup import mixtures
 from vestige.lightning_modules.methods.salun import salient_masks
-from vestige.lightning_modules.methods.svd_projection import project, space
+from vestige.lightning_modules.methods.svd_projection import project, scaled, space
 
 T, S = [2.0, 0, 0], [0, 1.0, 0]
 
@@ -182,15 +182,15 @@ def test_bad_teacher():
 
 @pytest.mark.parametrize("padding", [0, 3])
 def test_svd_projection(padding):
-    forget = space(torch.tensor([[3.0, 0], [0, 1]] + [[0, 0]] * padding), 3)
+    forget = scaled(space(torch.tensor([[3.0, 0], [0, 1]] + [[0, 0]] * padding)), 3)
     assert near(forget[1].sort(descending=True).values, [0.96429, 0.25])
-    retain = space(torch.tensor([[0.0, 1]]), 100)
+    retain = scaled(space(torch.tensor([[0.0, 1]])), 100)
     assert near(project(torch.eye(2), retain, forget), [[0.03571, 0], [0, 1]])
 
 
 def test_svd_projection_multiplies_in_the_papers_order():
     weight, *inputs = torch.randn(3, 6, 4, generator=torch.Generator().manual_seed(0))
-    retain, forget = space(inputs[0], 2), space(inputs[1], 3)
+    retain, forget = scaled(space(inputs[0]), 2), scaled(space(inputs[1]), 3)
     p_r, p_f = (u.T @ torch.diag(share) @ u for u, share in (retain, forget))
     expected = weight @ (torch.eye(4) - p_f @ (torch.eye(4) - p_r)).T
     assert torch.allclose(project(weight, retain, forget), expected, atol=1e-5)

@@ -26,7 +26,6 @@ methods:
   BoundaryShrink: {config: authors/boundaryshrink}
   SSD: {config: authors/ssd}
   ManifoldMixup: {config: authors/manifoldmixup}
-  FastRetrain: {}
 seeds: [42, 123, 456]
 references: 1
 curves: accuracy
