@@ -136,7 +136,7 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="*", choices=TASKS, default=TASKS)
     parser.add_argument("--kinds", nargs="*", default=["classes", "records"])
-    parser.add_argument("--seed", type=int, default=1, help="It picks the class too.")
+    parser.add_argument("--seed", type=int, default=2, help="It picks the class too.")
     args = parser.parse_args()
     torch.set_num_threads(1)
     args.out.mkdir(parents=True, exist_ok=True)

@@ -75,7 +75,10 @@ def doubts_about(
         )
         found.append(Doubt(reason=reason, answer="attest"))
     if recipe.reads_data and rows_remain:
-        remedy = "Delete the rows from its files, and repeat this command with a new --out."
+        remedy = (
+            "Delete the rows from its files, and repeat this command with a new --out. For that, "
+            "its dataset must have had `ids` when it was adopted."
+        )
         found.append(Doubt(reason=f"{READS_DATA} {remedy}", answer="erase"))
     return found
 

@@ -194,7 +194,11 @@ def next_level(tried: dict[float, Reading], repairs: bool, cheap: bool) -> float
     # A model that has collapsed may name the class for everything.
     goes_between = tried[low].too_weak and (not tried[high].too_weak or tried[high].harm > COLLAPSE)
     closer = cheap if tried[low].left is None else goes_between
-    return (low + high) / 2 if high - low > (FINEST if closer else 1) else None
+    if high - low > (FINEST if closer else 1):
+        return (low + high) / 2
+    # Harm does not grow evenly, so it is worth going on to where the class does go.
+    top = tried[max(tried)]
+    return max(tried) + 1 if tried[best].too_weak and top.too_weak and top.harm < COLLAPSE else None
 
 
 def best_level(tried: dict[float, Reading]) -> float:

@@ -94,9 +94,14 @@ class RecipeModel(Feeder):
         """The user's own object."""
         return vars(self)["_model"]
 
+    @property
+    def recipe(self) -> Recipe:
+        """The one that made or loaded the model."""
+        return vars(self)["_recipe"]
+
     def scores(self, data: DataModule, rows: np.ndarray) -> torch.Tensor:
         """What the recipe's `logits` returns."""
-        recipe = vars(self)["_recipe"]
+        recipe = self.recipe
         with users_code(recipe, "logits"), torch.no_grad():
             scores = torch.tensor(as_numpy(recipe.logits(self.model, rows_for(data, rows))))
         if scores.ndim not in (1, 2) or len(scores) != len(rows) or not scores.is_floating_point():
@@ -132,7 +137,7 @@ class RecipeModel(Feeder):
         return self
 
     def _expose(self, data: DataModule, rows: np.ndarray) -> tuple[nn.Module, Any] | None:
-        recipe = vars(self)["_recipe"]
+        recipe: Any = self.recipe
         if type(recipe).expose is Recipe.expose:
             return None
         with users_code(recipe, "expose"):

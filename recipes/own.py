@@ -1,5 +1,6 @@
 """Training by a `Recipe`: the user's own code, or one that Vestige ships."""
 
+import copy
 import shutil
 import sys
 import time
@@ -61,6 +62,11 @@ class OwnTraining(Training):
     def _constructed(self) -> tuple[Recipe, Opened]:
         with opened_files() as opened:
             return instantiate(self.recipe, Recipe), opened
+
+    @cached_property
+    def _loader(self) -> Recipe:
+        """Whatever `load` keeps on its recipe must be out of the reach of a retrain."""
+        return instantiate(self.recipe, Recipe)
 
     def opened_before(self) -> Opened:
         return self._constructed[1] | super().opened_before()
@@ -128,22 +134,24 @@ class OwnTraining(Training):
             data, rows = job.data, job.data.rows
             if options.get("enable_progress_bar") is not False:
                 print(f"{title}: fitting {len(rows.retain)} rows.", file=sys.stderr)
-            self.code.validation = (
-                _labelled(data, rows.validation) if len(rows.validation) else None
-            )
+            # A copy each time, so that no model inherits what another left on the recipe.
+            code = copy.copy(self.code)
+            code.validation = _labelled(data, rows.validation) if len(rows.validation) else None
             training, started = _labelled(data, rows.retain), time.perf_counter()
-            with users_code(self.code, "fit"), _seeded(job.seed) as seed:
-                model = self.code.fit(training, seed)
-            seconds, self.code.validation = time.perf_counter() - started, None
+            with users_code(code, "fit"), _seeded(job.seed) as seed:
+                model = code.fit(training, seed)
+            seconds, code.validation = time.perf_counter() - started, None
             if model is None:
-                raise InputError(f"{type(self.code).__name__}.fit must return the model.")
-            yield Result(job, self._wrap(model, data), seconds)
+                raise InputError(f"{type(code).__name__}.fit must return the model.")
+            yield Result(job, self._wrap(code, model, data), seconds)
 
     def untrained(self, data: DataModule, seed: int) -> nn.Module | None:
         if not self.has_untrained:
             return None
-        with users_code(self.code, "untrained"), _seeded(seed) as own_seed:
-            return self._wrap(self.code.untrained(rows_for(data, data.rows.retain), own_seed), data)
+        code = copy.copy(self.code)
+        with users_code(code, "untrained"), _seeded(seed) as own_seed:
+            model = code.untrained(rows_for(data, data.rows.retain), own_seed)
+            return self._wrap(code, model, data)
 
     def save(self, network: nn.Module, folder: Path, stem: str | None = None) -> Saved:
         assert isinstance(network, RecipeModel)
@@ -152,7 +160,7 @@ class OwnTraining(Training):
         partial.mkdir()
         try:
             with users_code(self.code, "save"):
-                self.code.save(network.cpu().eval().model, partial / self._name(stem))
+                network.recipe.save(network.cpu().eval().model, partial / self._name(stem))
             # A recipe may add a suffix, or write further files beside the one that it was given.
             files = sorted(file.name for file in partial.iterdir())
             if not files or RESERVED & set(files):
@@ -183,14 +191,17 @@ class OwnTraining(Training):
         return network, found
 
     def load(self, path: Path, data: DataModule, hashed: str) -> RecipeModel:
-        with users_code(self.code, "load"):
-            model = self.code.load(path)
+        code = copy.copy(self._loader)
+        with users_code(code, "load"):
+            model = code.load(path)
         if model is None:
             raise InputError(f"{type(self.code).__name__}.load must return the model.")
-        return self._wrap(model, data, digest(hashed, self.recipe, code_digest(self.modules())))
+        return self._wrap(
+            code, model, data, digest(hashed, self.recipe, code_digest(self.modules()))
+        )
 
-    def _wrap(self, model: Any, data: DataModule, source: str = "") -> RecipeModel:
-        return RecipeModel(self.code, model, data, source, self.activation)
+    def _wrap(self, code: Recipe, model: Any, data: DataModule, source: str = "") -> RecipeModel:
+        return RecipeModel(code, model, data, source, self.activation)
 
     def _name(self, stem: str | None = None) -> str:
         return f"{stem or 'model'}{self.suffix}"

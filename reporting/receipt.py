@@ -59,6 +59,7 @@ def summary(receipt: Receipt) -> list[Line]:
         quality = "The new model is worse than the old one. Check it before you deploy it."
         quality += " Retrain follows the recipe in full." * (receipt.method != "Retrain")
         if receipt.method != "Retrain" and any(one.wrecked for one in receipt.quality.values()):
+            quality = "The new model is far worse than the old one."
             todo = "Do not deploy this model. Repeat the request with Retrain."
     elif receipt.quality:
         quality = "The new model is about as good as the old one, or better."

@@ -8,7 +8,7 @@ from ..evaluation.derived import Derived
 from ..evaluation.report import Scored
 from ..store.files import read_json
 from ..store.ledger import EVENTS, Changes, Person
-from ..store.manifest import Cost, Tuning
+from ..store.manifest import Cost, Quality, Tuning
 from ..store.receipt import PAGE, RECEIPT, Receipt
 from ..store.run import PREPROCESSING, Run
 from ..store.tables import read_metrics
@@ -26,6 +26,7 @@ from .wording import (
 UNSETTLED = {"removed": "trained on", "already removed": "asked before"}
 # A run whose forget metrics all moved by less than this has done next to nothing.
 NEGLIGIBLE = 0.01
+STILL_NAMED = 0.1
 
 
 def print_trained(run: Run) -> None:
@@ -106,11 +107,7 @@ def _print_receipt(run: Run, receipt: Receipt) -> None:
     say(*receipt.reasons[1:], *_shortfall(run))
     say(asked(receipt.request.updated(not_in_training=[])))
     _print_names(receipt.people, receipt.changes, manifest.exact)
-    if changes := [
-        f"{k.replace('_', ' ')} from {q.before:.3f} to {q.after:.3f}"
-        for k, q in receipt.quality.items()
-    ]:
-        say(f"On the held-out rows: {', '.join(changes)}.")
+    say(*_quality(receipt.quality))
     for one in receipt.attacks if manifest.reference_seeds else ():
         say(f"The {one.name}: from {one.before:.3f} to {one.after:.3f}.")
     say(*filter(None, [manifest.start and manifest.start.basis]))
@@ -162,16 +159,32 @@ def _print_method(run: Run) -> None:
     _print_tuning(manifest.tuning)
     if search := manifest.search:
         chosen = " ".join(f"--model.{k} {str(v).lower()}" for k, v in search.options.items())
-        say(f"It found its strength in {counted(len(search.trials), 'trial')}: {chosen}.")
-    say(f"{manifest.stop_reason} It took {_spent(manifest.cost)}.", *_shortfall(run))
+        say(f"The best of {counted(len(search.trials), 'trial')} was {chosen}.")
+    say(f"{manifest.stop_reason} It took {_spent(manifest.cost)}.")
+    say(*["An exact retrain would have cost less."] * ((manifest.cost.share_of_retrain or 0) > 1))
+    say(*_quality(manifest.quality) * bool(manifest.recipe.get("metric")), *_shortfall(run))
+    named = epochs[-1].get("accuracy/forget", 0) if epochs and request.kind == "classes" else 0
     if not manifest.changed:
         say("This run changed nothing: its weights are the original's.")
+    elif not manifest.wrecked and named >= STILL_NAMED:
+        say(
+            f"The model still names the class for {named:.0%} of its rows, so the request is not "
+            "met. Use FastRetrain, or another method."
+        )
     elif not manifest.wrecked and _barely_moved(epochs, manifest.retrain_levels):
         say("This run hardly moved the forget metrics. Try --tune, or another method.")
     if manifest.other_branches:
         say(branch_warning(manifest.other_branches))
     _print_delivered(run, f", of epoch {manifest.epoch},")
     say("These figures are no verdict. Run `vestige audit` on this folder for one.")
+
+
+def _quality(quality: dict[str, Quality]) -> list[str]:
+    changes = [
+        f"{name.replace('_', ' ')} from {one.before:.3f} to {one.after:.3f}"
+        for name, one in quality.items()
+    ]
+    return [f"On the held-out rows: {', '.join(changes)}."] * bool(changes)
 
 
 def _shortfall(run: Run) -> list[str]:

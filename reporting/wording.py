@@ -212,8 +212,9 @@ def shortfall(quality: dict[str, Quality], method: str) -> str | None:
     what = "This model falls short of the one that it replaces"
     if any(one.wrecked for one in quality.values()):
         what = f"{name} wrecked the model"
-    other = "raise --model.sweeps" if name == "FastRetrain" else "try other settings"
-    return f"{what}: {found}. Use --model Retrain, which follows the recipe in full, or {other}."
+    remedy = "Use --model Retrain, which follows the recipe in full, its loss included."
+    more = " More --model.sweeps may do, if that is plain cross-entropy." * (name == "FastRetrain")
+    return f"{what}: {found}. {remedy}{more}"
 
 
 def shortfall_of(entry: Judged) -> str | None:

@@ -187,3 +187,18 @@ class StartsFromTheFile(Neural):
 
     def untrained(self, rows, seed):
         return super().untrained(pd.read_csv("train.csv"), seed)
+
+
+class KeepsItsScaler(Neural):
+    def __init__(self):
+        super().__init__()
+        self.kept = []
+
+    def load(self, path):
+        model = super().load(path)
+        self.kept.append(model[1])
+        return model
+
+    def untrained(self, rows, seed):
+        network, scaler = super().untrained(rows, seed)
+        return network, next(iter(self.kept), scaler)

@@ -86,7 +86,7 @@ def test_pretrained_weights_move_gently():
     assert 0 < moved(lambda: copy.deepcopy(pretrained)) < moved(lambda: MLP((64,), 10)) / 10
 
 
-def test_a_model_that_falls_short_names_retrain(original, tmp_path, capsys):
+def test_a_model_that_falls_short_names_retrain(original, tmp_path, capsys, refused):
     options = "--model FastRetrain --forget.fraction 0.01 --original", original
     assert vestige("unlearn", *options, "--model.sweeps 8 --out", tmp_path / "a") == 0
     assert "falls short" not in capsys.readouterr().out
@@ -96,11 +96,14 @@ def test_a_model_that_falls_short_names_retrain(original, tmp_path, capsys):
     assert "--model Retrain" in said
     assert "Deploy the new model" not in said
     assert json.loads((tmp_path / "b/receipt.json").read_text())["verdict"] == "exact"
+    later = "--forget.fraction 0.01 --out", tmp_path / "c"
+    assert "wrecked" in refused("unlearn --original", tmp_path / "b", *later)
+    assert "wrecked" in refused("erase", tmp_path / "b")
 
 
-def test_it_trains_the_network_of_a_users_recipe_on_new_preprocessing(here):
+def test_it_trains_a_recipes_network_on_new_preprocessing_whatever_load_kept(here):
     own_recipes.write_tables(here)
-    assert vestige("train", DATA, "--recipe own_recipes.Neural --out original") == 0
+    assert vestige("train", DATA, "--recipe own_recipes.KeepsItsScaler --out original") == 0
     assert vestige(FAST) == vestige("verify clean") == 0
     result = manifest(here / "clean")
     assert result["exact"]

@@ -93,8 +93,8 @@ def retrained(folder, kind, rng, requests, method):
     for k, rows in enumerate(ASKED if requests == 2 else [range(16)]):
         (folder / "ids").write_text("".join(f"{ids[row]}\n" for row in rows))
         request = f"--model {method} --forget.ids", folder / "ids", "--out", folder / str(k + 1)
-        # Two epochs give a poor model, which FastRetrain may report.
-        assert vestige("unlearn --original", folder / str(k), ALONE, *request) in (0, 1)
+        longer = "--model.sweeps 4" * (method == "FastRetrain")
+        assert vestige("unlearn --original", folder / str(k), ALONE, *request, longer) == 0
     files = (folder / str(requests) / name for name in ("weights.pt", "preprocessing.json"))
     return [file.read_bytes() for file in files if file.exists()]
 

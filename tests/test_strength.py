@@ -168,3 +168,9 @@ def test_batch_norm_takes_up_new_statistics_without_changing_the_outputs():
     assert torch.allclose(network(x), before(x), atol=1e-3)
     assert torch.allclose(network.train()(x), before(x), atol=1e-2)
     assert not torch.allclose(copy.deepcopy(before).train()(x), before(x), atol=1)
+
+
+def test_a_class_that_stays_is_said_to(original, tmp_path, capsys):
+    options = "--model DELETE --model.lr 0.00001 --forget.classes [8]", ALONE
+    assert vestige("unlearn --original", original, *options, "--out", tmp_path) == 0
+    assert "so the request is not met" in capsys.readouterr().out

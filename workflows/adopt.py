@@ -138,7 +138,7 @@ def _own(
     problems += recipe.code.disagreements(path)
     if recipe.shows_start and has_layers(adopted) and (start := recipe.untrained(data, 0)):
         problems += own_models.starts_as_adopted(start, adopted)
-    names = [str(name) for name in recipe.code.class_names(adopted.model) or ()]
+    names = [str(name) for name in adopted.recipe.class_names(adopted.model) or ()]
     reordered = names != data.records.classes and sorted(names) == sorted(data.records.classes)
     if reordered and hasattr(data, "classes"):
         data = replace(data, classes=tuple(names))  # type: ignore[call-arg]

@@ -23,6 +23,8 @@ def erase(run: Path | str, *, yes: bool = False) -> Derived:
         current.checked(name)
     if current.manifest.format == 1:
         current.weights()
+    if current.manifest.wrecked:
+        raise InputError(f"{current.path} wrecked its model, so the older ones are still needed.")
     found = derived_from(current)
     if found.undone:
         other, names = next(iter(found.undone.items()))

@@ -52,6 +52,11 @@ def unlearn(
     parent = original if isinstance(original, Trained) else Trained.open(original)
     if parent.run.manifest.status != "done":
         raise InputError(f"{parent.run.path} diverged. Start from a run that finished soundly.")
+    if parent.run.manifest.wrecked:
+        raise InputError(
+            f"{parent.run.path} wrecked its model. Repeat its request with Retrain, from "
+            f"{parent.run.manifest.lineage[-1].path}, and go on from there."
+        )
     extra.check_count(references)
     check_trials(trials)
     check_metric(metric)

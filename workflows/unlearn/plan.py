@@ -178,6 +178,10 @@ class Plan:
         if tuning:
             tuned = {"model": method.spec(), "stop": stopper is not None}
             write_text(run.path / "tuned.yaml", yaml.safe_dump(tuned))
+        if start is not self.before:
+            # The recipe had to train a whole model, for its preprocessing.
+            method.resume_state["seconds"] += extra.references(recipe, data, 1, options)[0].seconds
+            method.meter.flops += method.outline.flops(start, data) if method.outline else 0
         fields = _ending(method, stopper) | {
             "method": method.spec(),
             "tuning": tuning,
