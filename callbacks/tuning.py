@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Trainer
-from tqdm import tqdm
 
 from ..auditing import Metrics
 from ..core.errors import InputError, RunError
 from ..core.imports import import_path
+from ..core.progress import Progress
 from ..datamodules import DataModule
 from ..lightning_modules import Classifier, Learner, Unlearner
 from ..recipes import BuiltInTraining
@@ -178,5 +178,5 @@ def _search(
         return data.records.fingerprint
 
     # Through the cache, so that all ranks, and a resumed run, get the same answer.
-    with tqdm(desc="Tuning", total=trials, leave=False, disable=None) as bar:
+    with Progress(None, "Tuning", total=trials, delay=0) as bar:
         return read_json(cache.fetch("tuning", key, build) / "result.json")

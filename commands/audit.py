@@ -8,9 +8,9 @@ from lightning.pytorch.cli import LightningArgumentParser
 from ..auditing.metrics import Diagnostics
 from ..core.errors import InputError
 from ..datamodules import Request
-from ..evaluation.case import case_of_weights
-from ..evaluation.looks import MOST_REFERENCES, Count
-from ..evaluation.references import REFERENCES
+from ..evaluation.case import Case, case_of_runs, case_of_weights
+from ..evaluation.looks import MOST_REFERENCES, Count, looks
+from ..evaluation.references import REFERENCES, references
 from ..evaluation.report import Report
 from ..recipes.trained import Trained
 from ..reporting.terminal import print_report, say
@@ -70,12 +70,18 @@ class Audit(Command):
         parser.add_argument(
             "--html", type=bool, default=True, help="Write report.html and figures."
         )
+        parser.add_argument(
+            "--shard",
+            type=str | None,
+            help="Only train part K/N of the references into the cache, K from 0.",
+        )
         add_audit_arguments(parser)
 
 
 def run(args: list[str]) -> int:
     cli = Audit("audit", args)
-    options, out = cli.options, cli.need("out", "--out runs/report")
+    options = cli.options
+    out = None if options["shard"] else cli.need("out", "--out runs/report")
     models = options["runs"] or []
     if options["weights"]:
         if models:
@@ -84,6 +90,12 @@ def run(args: list[str]) -> int:
         models = case_of_weights(original, Request(**options["forget"]), options["weights"])
     elif options["original"] or cli.given.get("forget"):
         raise InputError("--original and --forget go with --weights. A run knows its own request.")
+    if out is None:
+        case = models if isinstance(models, Case) else case_of_runs(models, options["data"])
+        count = looks(options["references"], options["max_references"])[-1][0]
+        trained = references(case.recipe, case.data, count, options["trainer"], cli.shard())
+        say(f"The cache has {len(trained)} of the {count} references from this shard.")
+        return 0
     stored = audit(
         models,
         out,

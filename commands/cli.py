@@ -89,6 +89,14 @@ class Command(LightningCLI):
             raise InputError(f"--{name} is missing. Add, for example, {example}.")
         return self.options[name]
 
+    def shard(self) -> tuple[int, int]:
+        found = re.fullmatch(r"(\d+)/(\d+)", self.options["shard"])
+        if not found or int(found[1]) >= int(found[2]):
+            raise InputError(
+                f"--shard takes K/N with K from 0 to N - 1, not {self.options['shard']}."
+            )
+        return int(found[1]), int(found[2])
+
     def _plain(self, config: Namespace) -> dict[str, Any]:
         # By position, since jsonargparse renamed `skip_none` to `skip_unset`.
         dumped = self.parser.dump(config, "yaml", False, skip_validation=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..core.errors import InputError, RunError
 from ..core.imports import no_code_from_runs
+from .early import check_paths
 
 VERBS = {
     "train": "Train a classifier",
@@ -51,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if verb not in VERBS:
             raise InputError(f"There is no command {verb!r}. Choose from {', '.join(VERBS)}.")
+        check_paths(verb, args)
         with no_code_from_runs():
             return importlib.import_module(f".{verb}", __package__).run(args)
     except InputError as error:

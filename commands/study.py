@@ -1,6 +1,5 @@
 """`vestige study`."""
 
-import re
 from argparse import SUPPRESS
 from dataclasses import fields
 from pathlib import Path
@@ -9,7 +8,7 @@ from jsonargparse import ActionYesNo
 from lightning.pytorch.cli import LightningArgumentParser
 
 from ..auditing.metrics import Diagnostics
-from ..core.errors import InputError, RunError
+from ..core.errors import RunError
 from ..evaluation.grid import Grid
 from ..reporting.terminal import print_study, say
 from ..workflows.study import plan, study
@@ -36,9 +35,7 @@ def run(args: list[str]) -> int:
     cli = Study("study", args)
     options = cli.options
     grid = Grid(**{field.name: options[field.name] for field in fields(Grid)})
-    shard = re.fullmatch(r"(\d+)/(\d+)", options["shard"])
-    if not shard or int(shard[1]) >= int(shard[2]):
-        raise InputError(f"--shard takes K/N with K from 0 to N - 1, not {options['shard']}.")
+    shard = cli.shard()
     if options["dry_run"]:
         say(*(f"{count:6} {kind}" for kind, count in plan(grid).items()))
         return 0
@@ -46,7 +43,7 @@ def run(args: list[str]) -> int:
     summary = study(
         grid,
         out,
-        shard=(int(shard[1]), int(shard[2])),
+        shard=shard,
         diagnostics=Diagnostics(**options["diagnostics"]),
         trainer=options["trainer"],
     )

@@ -11,11 +11,15 @@ from ..callbacks import StopWhenForgotten
 from ..core.errors import RunError
 from ..core.settings import class_path, import_class, plain
 from ..datamodules import Request
+from ..evaluation.references import REFERENCES
+from ..evaluation.report import Report
 from ..lightning_modules import Retrain, Unlearner
 from ..recipes.trained import Trained
+from ..recipes.trainers import placement
 from ..reporting.runs import print_unlearned
+from ..reporting.terminal import print_report, say
 from ..store.run import Run
-from ..workflows import unlearn
+from ..workflows import audit, unlearn
 from .cli import SUPPLIED, Command
 from .train import add_attest_argument, add_metric_argument
 
@@ -62,6 +66,12 @@ class Unlearn(Command):
             type=int | None,
             help="How many retrained models to compare with: 6, except that a retrain needs none. "
             "0 trains no extra model of any kind.",
+        )
+        parser.add_argument(
+            "--audit",
+            type=bool,
+            default=False,
+            help="Then audit the run, into its folder `audit`.",
         )
         add_audit_arguments(parser)
 
@@ -118,14 +128,33 @@ def run(args: list[str]) -> int:
             f"{manifest.epoch} are in {result.path}. Lower --model.lr."
         )
     if result.finished:
-        print_unlearned(result)
+        print_unlearned(result, options["audit"])
         if manifest.wrecked:
             raise RunError(f"Do not deploy the model in {result.path}: this run wrecked it.")
-        options = manifest.method["init_args"]
+        used = manifest.method["init_args"]
         # A rate of 0, or no epochs, asks for no change.
         if not (manifest.changed or manifest.retrained) and 0 not in (
-            options.get("lr"),
-            options.get("epochs"),
+            used.get("lr"),
+            used.get("epochs"),
         ):
             raise RunError("Nothing was forgotten. Try --tune, or another method.")
+        if options["audit"] and placement(options["trainer"])[0] == 0:
+            _audit(result, options)
     return 0
+
+
+def _audit(result: Run, options: dict[str, Any]) -> None:
+    """On one device: the other ranks end with their own part."""
+    out, references = result.path / "audit", options["references"]
+    alone = ("accelerator", "enable_progress_bar")
+    stored = audit(
+        [result.path],
+        out,
+        references=REFERENCES if references is None else references,
+        diagnostics=Diagnostics(**options["diagnostics"]),
+        trainer={name: value for name, value in options["trainer"].items() if name in alone},
+        data=options["data"],
+    )
+    say("")
+    print_report(Report(**stored))
+    say(f"The report is {out / 'report.html'}.")

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from PIL import Image
-from tqdm import tqdm
 
 from ..core.errors import InputError, listing
+from ..core.progress import Progress
 from .pixels import PixelData
 from .readers.layout import arranged, class_folders
 from .readers.pictures import content_if_image, is_image, open_picture
@@ -100,9 +100,7 @@ class ImageFiles(PixelData):
     ) -> Iterator[tuple[PurePosixPath, bytes]]:
         sniffs = self.any_suffix is not False
         found = members(root, lambda name: (sniffs or is_image(name)) and wanted(name), is_image)
-        for name, stream in tqdm(
-            found, "Decoding", unit=" images", delay=2, leave=False, disable=None
-        ):
+        for name, stream in Progress(found, "Decoding", unit=" images"):
             if is_image(name):
                 yield name, stream.read()
             elif content := content_if_image(stream, name, where(root, name)):

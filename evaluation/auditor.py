@@ -31,6 +31,7 @@ from ..auditing.trace import MOST_OTHERS, margins, trace_metrics
 from ..auditing.utility import levels, utility_metrics
 from ..auditing.verdict import Judgement, decide
 from ..core.errors import InputError
+from ..core.progress import Progress
 from ..datamodules import DataModule
 from ..datamodules.eval_sets import eval_set_of
 from ..networks import Taps, find_taps
@@ -104,7 +105,7 @@ class Auditor:
 
     def score(self, networks: Iterable[nn.Module], found: list[Outputs]) -> None:
         """Each is loaded, added and let go. Past the first few, only per-row results stay."""
-        for network in networks:
+        for network in Progress(networks, "Scoring", unit=" models"):
             found.append(self.observe(network))
             if len(found) > CKA_REFERENCES + 1:
                 some = ReferenceScores(found[:CKA_REFERENCES])

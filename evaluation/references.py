@@ -72,12 +72,16 @@ class Networks(Sequence[nn.Module]):
 
 
 def references(
-    recipe: Training, data: DataModule, count: int, trainer: dict[str, Any] | None = None
+    recipe: Training,
+    data: DataModule,
+    count: int,
+    trainer: dict[str, Any] | None = None,
+    shard: tuple[int, int] = (0, 1),
 ) -> list[Reference]:
     """Models trained with the original's recipe and new seeds, on the retain set alone."""
     check_count(count)
     jobs = [(data.rows.retain, derive_seed(recipe.seed, "reference", k)) for k in range(count)]
-    return train_all(recipe, data, jobs, trainer or {}, "Reference")
+    return train_all(recipe, data, jobs[shard[0] :: shard[1]], trainer or {}, "Reference")
 
 
 def check_count(count: int | None) -> None:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from ..auditing import EvalSet
 from ..auditing.attacks import logit_margin
 from ..auditing.trace import RELEARNED
+from ..core.progress import Progress
 from ..datamodules import DataModule, Loader, Pass
 from ..datamodules.sampling import per_class, sample
 from ..networks.running import copy_of, device_of, forward
@@ -46,7 +47,7 @@ def relearn(network: nn.Module, data: DataModule, eval_set: EvalSet) -> dict[str
     scores = np.full((len(SCORED_EPOCHS), len(eval_set.rows)), np.nan)
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(0)
-        for epoch in range(1, max(SCORED_EPOCHS) + 1):
+        for epoch in Progress(range(1, max(SCORED_EPOCHS) + 1), "Relearning", unit=" epochs"):
             student.train(len(rows) > 1)
             for x, y in Loader(data, [Pass(rows, BATCH_SIZE)], device, epoch):
                 optimizer.zero_grad()

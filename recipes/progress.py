@@ -1,11 +1,11 @@
 """A progress bar that costs next to nothing per step."""
 
-import sys
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
-from tqdm import tqdm
+
+from ..core.progress import Progress
 
 SHOWN = ("accuracy/forget", "accuracy/test")
 FORMAT = "{desc}: {percentage:3.0f}%|{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]"
@@ -17,7 +17,7 @@ class EpochBar(ProgressBar):
     def __init__(self, title: str, leave: bool = True) -> None:
         super().__init__()
         self.title, self.leave, self.enabled = title, leave, True
-        self._bar: tqdm | None = None
+        self._bar: Progress | None = None
 
     def disable(self) -> None:
         self.enabled = False
@@ -26,18 +26,15 @@ class EpochBar(ProgressBar):
         self.enabled = True
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        terminal = sys.stderr.isatty()
-        self._bar = tqdm(
-            desc=self.title,
+        self._bar = Progress(
+            None,
+            self.title,
             total=getattr(pl_module, "total_epochs", trainer.max_epochs),
             initial=trainer.current_epoch,
             bar_format=FORMAT,
             leave=self.leave,
             disable=not self.enabled,
-            # A log file gets a line now and then.
-            mininterval=0.1 if terminal else 30,
-            delay=0 if terminal else 30,
-            miniters=0,
+            delay=0,
         )
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:

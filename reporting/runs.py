@@ -66,13 +66,15 @@ def print_adopted(run: Run) -> None:
     say(f"The run is in {run.path}.")
 
 
-def print_unlearned(run: Run) -> None:
+def print_unlearned(run: Run, audit_follows: bool = False) -> None:
     if run.manifest.wrecked:
         say(shortfall(run.manifest.quality, run.manifest.method["class_path"]) or "", "")
     if run.manifest.retrained and RECEIPT in run.manifest.sha256:
         _print_receipt(run, Receipt(**read_json(run.path / RECEIPT)))
     else:
         _print_method(run)
+        if not audit_follows:
+            say("These figures are no verdict. Run `vestige audit` on this folder for one.")
 
 
 def print_erased(run: Run, found: Derived, deleted: bool) -> None:
@@ -176,7 +178,6 @@ def _print_method(run: Run) -> None:
     if manifest.other_branches:
         say(branch_warning(manifest.other_branches))
     _print_delivered(run, f", of epoch {manifest.epoch},")
-    say("These figures are no verdict. Run `vestige audit` on this folder for one.")
 
 
 def _quality(quality: dict[str, Quality]) -> list[str]:

@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from helpers import contents, history, manifest, report, same, vestige, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from vestige import configs
+from vestige.core.progress import QUIET_SECONDS, Progress
 from vestige.networks import MLP
 
 SHARED = ["accuracy/retain", "accuracy/forget", "accuracy/test", "mia/forget_accuracy"]
@@ -195,3 +197,31 @@ def test_every_shipped_config_parses(name, capsys):
         vestige(verb, "--config", name.removeprefix("studies/"), "--print_config")
     assert exit_.value.code == 0
     assert yaml.safe_load(capsys.readouterr().out).keys() >= config.keys()
+
+
+def test_unlearn_can_audit_too(original, tmp_path, capsys):
+    options = "--model FastRetrain --model.sweeps 4 --forget.fraction 0.1 --references 0"
+    assert vestige(*unlearning(original, tmp_path, f"{options} --audit true")) == 0
+    assert report(tmp_path / "audit")["candidates"][0]["verdict"] == "exact"
+    assert str(tmp_path / "audit" / "report.html") in capsys.readouterr().out
+    assert vestige(*unlearning(original, tmp_path, options)) == vestige("verify", tmp_path) == 0
+
+
+def test_shards_leave_an_audit_nothing_to_train(original, tmp_path, empty_cache, monkeypatch):
+    assert vestige(*unlearning(original, tmp_path / "run")) == 0
+    for shard in range(2):
+        assert vestige("audit", tmp_path / "run", f"--references 2 --shard {shard}/2") == 0
+    monkeypatch.delattr("vestige.recipes.side_models.train")
+    assert (
+        vestige("audit", tmp_path / "run", "--references 2 --html false --out", tmp_path / "a") == 0
+    )
+    assert len(report(tmp_path / "a")["retrains"]) == 2
+
+
+def test_a_log_gets_a_line_now_and_then_however_short_the_stages(capsys, monkeypatch):
+    monkeypatch.setattr(Progress, "last_line", time.monotonic() - QUIET_SECONDS)
+    for title in ("First", "Second"):
+        list(Progress(range(3), title, leave=True))
+    said = capsys.readouterr().err
+    assert said.startswith("First")
+    assert (said.count("\n"), said.count("\r")) == (1, 0)

@@ -32,6 +32,15 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "numpy"} & set(printed.split())
 
 
+def test_a_mistyped_path_is_reported_before_the_heavy_imports():
+    commands = "verify nowhere", "unlearn --original=nowhere", "train --config digit"
+    calls = "; ".join(f"assert main({command.split()}) == 2" for command in commands)
+    code = f"from vestige.commands.main import main; import sys; {calls}; print(*sys.modules)"
+    result = python("-c", repr(code))
+    assert result.stderr.count("nowhere does not exist") == 2
+    assert "torch" not in result.stdout.split()
+
+
 def test_the_wheel_adds_one_name_and_runs_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     junk = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")

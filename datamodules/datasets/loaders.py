@@ -14,11 +14,11 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
-from tqdm import tqdm
 
 from ...auditing.arrays import as_numpy
 from ...core.errors import InputError, listing
 from ...core.inputs import Inputs, as_batch
+from ...core.progress import Progress
 from ...networks.running import arguments_of
 from ..base import DataModule
 from ..readers.npz import class_labels
@@ -95,7 +95,7 @@ class LoaderData(DataModule):
             )
         hashes, labels, self._items = [], [], {}
         values, total = 0, sum(len(source.items) for source in self.parts)
-        for row in tqdm(range(total), "Reading", delay=2, leave=False, disable=None):
+        for row in Progress(range(total), "Reading"):
             x, y = self.split_batch(self._collate([item := self._item(row)]))
             hashes.append(int(content_of(x.parts if isinstance(x, Inputs) else x)[:15], 16))
             labels.append(as_numpy(y))

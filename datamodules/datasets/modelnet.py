@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from tqdm import tqdm
 
 from ...core.errors import InputError
+from ...core.progress import Progress
 from ..pixels import PixelData
 from ..readers.layout import SPLITS, Entry, arranged
 from ..readers.meshes import depth_image, parse_off, scatter
@@ -43,7 +43,7 @@ class ModelNet10(PixelData):
         entries, images = [], []
         with reading(root):
             meshes = members(root, lambda name: name.suffix.lower() == ".off", whole=True)
-            for name, stream in tqdm(meshes, "Rendering", delay=2, leave=False, disable=None):
+            for name, stream in Progress(meshes, "Rendering"):
                 if len(name.parts) < 3 or name.parent.name.lower() not in SPLITS:
                     raise InputError(
                         f"{where(root, name)} is not in <class>/train or <class>/test."

@@ -10,11 +10,11 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 from torchvision.transforms.functional import to_tensor
-from tqdm import tqdm
 
 from ...auditing.arrays import as_numpy
 from ...core.errors import InputError
 from ...core.imports import import_path
+from ...core.progress import Progress
 from ...core.settings import instantiate
 from ...store.code import code_digest, modules_of
 from ..records import Records
@@ -76,7 +76,7 @@ class TorchDataset(ArrayData):
         name = type(dataset).__name__
         x = None
         rest: list[list[np.ndarray]] = []
-        for row in tqdm(range(len(dataset)), f"Reading {name}", delay=2, leave=False, disable=None):
+        for row in Progress(range(len(dataset)), f"Reading {name}"):
             values, *others = self._item(dataset, row)
             if x is None:
                 x = np.empty((len(dataset), *values.shape), values.dtype)

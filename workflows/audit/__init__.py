@@ -10,6 +10,7 @@ from ...auditing import Outputs
 from ...auditing.evidence import record_test
 from ...auditing.membership import attack_metrics
 from ...auditing.metrics import Diagnostics
+from ...core.progress import Progress
 from ...evaluation import references as extra
 from ...evaluation import ulira as u_lira
 from ...evaluation.auditor import Auditor, check_margin
@@ -134,7 +135,7 @@ def audit(
                 trainer,
                 not (shared or c.doubts(attest)),
             )
-            for c in case.candidates
+            for c in Progress(case.candidates, "Judging", unit=" models")
         ]
         report = report_of(case, auditor, earlier, entries, retrains, start, folder)
         tables = tables_of(case, auditor, outputs)
