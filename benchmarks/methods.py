@@ -82,7 +82,7 @@ def measure(args, name, kind):
         request = Request(classes=[args.seed % data.num_classes])
     asked, runs, results = data.forgetting(request), [], {}
     before = accuracies(original.network(), asked)
-    for method, cls in METHODS.items():
+    for method, cls in ((n, cls) for n, cls in METHODS.items() if kind in cls.kinds):
         # Only a stopping rule needs the attacks after each epoch.
         ascends = kind == "records" and method in ("NegGrad", "NegGradPlus", "SCRUB")
         options = {"curves": "membership"} if ascends else {"curves": "accuracy", "references": 0}

@@ -99,6 +99,10 @@ class StopWhenForgotten(EpochAudit):
             self._keep(0, math.inf)
             return
         state, signal = self._state, self._state["signal"]
+        # The search for a strength has seen the run recover, so a dip only rules out this epoch.
+        searched = "search" in getattr(trainer.lightning_module, "resume_state", ())
+        if searched and self._lost_utility(epoch, metrics):
+            return
         state["reason"] = self._harm(epoch, metrics)
         if state["reason"] is None and signal is None:
             self._keep(epoch, math.inf)
@@ -168,17 +172,22 @@ class StopWhenForgotten(EpochAudit):
         raise InputError(f"Stopping on {signal} needs references, to give the retrain's level.")
 
     def _harm(self, epoch: int, metrics: Metrics) -> str | None:
-        start, levels = self._state["start"], self.monitor.levels
+        start = self._state["start"]
         if self._state["signal"] and self._state["signal"] not in metrics:
             return f"At epoch {epoch}, {metrics.absent[self._state['signal']]}."
-        name = "accuracy/test"
-        if name in metrics:
-            floor = min(start[name], levels.get(name, 1)) - self.utility_tolerance
-            if metrics[name] < floor:
-                return f"At epoch {epoch}, {name} fell to {metrics[name]:.3f}, below {floor:.3f}."
+        if lost := self._lost_utility(epoch, metrics):
+            return lost
         name = "mia/retain_accuracy"
         if name in metrics and abs(metrics[name] - start[name]) > self.retain_tolerance:
             return (
                 f"At epoch {epoch}, {name} drifted from {start[name]:.3f} to {metrics[name]:.3f}."
             )
+        return None
+
+    def _lost_utility(self, epoch: int, metrics: Metrics) -> str | None:
+        name = "accuracy/test"
+        if name in metrics:
+            usual = min(self._state["start"][name], self.monitor.levels.get(name, 1))
+            if metrics[name] < (floor := usual - self.utility_tolerance):
+                return f"At epoch {epoch}, {name} fell to {metrics[name]:.3f}, below {floor:.3f}."
         return None

@@ -35,8 +35,6 @@ class GradientUnlearner(Unlearner, Classifier):
     lr: float | None = None  # type: ignore[assignment]
     freeze_batch_norm: bool = False
 
-    trains_on_retained = True
-
     def may_change(self, name: str) -> bool:
         limited = self.asked_epochs is not None or self.trainer.max_steps != UNLIMITED
         return super().may_change(name) and not (name == "epochs" and limited)
@@ -77,8 +75,6 @@ class ForgetSetUnlearner(GradientUnlearner):
     """
 
     company: int = 0
-
-    trains_on_retained = False
 
     def check(self) -> None:
         super().check()

@@ -69,7 +69,6 @@ class Unlearner(Learner):
     dial: ClassVar[Dial] = Dial(1e-3, helps=LONGER)
     # What `--tune` searches, on a log scale.
     search: ClassVar[dict[str, tuple[float, float]]] = {"lr": (1e-6, 0.3)}
-    trains_on_retained: ClassVar[bool] = False
     needs_head: ClassVar[bool] = False
     needs_input_gradients: ClassVar[bool] = False
     needs_untrained: ClassVar[bool] = False
@@ -111,9 +110,9 @@ class Unlearner(Learner):
     def first_trial(self) -> dict[str, Any]:
         """The options that the search starts from."""
         others = dict(self.dial.others)
-        # Without a class, the statistics differ so much that only training would recover.
+        # Without a class, the statistics differ so much that the model may not recover.
         if self.data.rows.classes and self.refit_statistics and running_statistics(self.network):
-            others |= {} if self.trains_on_retained else {"absorb_statistics": True}
+            others["absorb_statistics"] = True
         others = {name: value for name, value in others.items() if self.may_change(name)}
         return {self.dial.option: self.dial.first_for(self.data.rows.kind)} | others
 

@@ -25,8 +25,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 from vestige import configs
+from vestige.callbacks import StopWhenForgotten
 from vestige.core.settings import instantiate
-from vestige.datamodules import Digits, Records
+from vestige.datamodules import Digits, Pass, Records
 from vestige.evaluation.preflight import accuracy_on
 from vestige.lightning_modules import SSD, FineTune, NegGrad, Unlearner
 from vestige.lightning_modules.refitting import absorb_statistics
@@ -174,3 +175,24 @@ def test_a_class_that_stays_is_said_to(original, tmp_path, capsys):
     options = "--model DELETE --model.lr 0.00001 --forget.classes [8]", ALONE
     assert vestige("unlearn --original", original, *options, "--out", tmp_path) == 0
     assert "so the request is not met" in capsys.readouterr().out
+
+
+def test_a_dip_that_the_search_saw_recover_does_not_end_the_run(model):
+    class Dips(FineTune):
+        def end_epoch(self):
+            # Wrong for one epoch, and then as before.
+            self.network.head.weight.data *= -1
+            self.network.head.bias.data *= -1
+
+        def passes(self, rows):
+            return [Pass(rows.retain[:2], 2)]
+
+        def rate(self, epoch):
+            return 0.0
+
+    def last_epoch(**options):
+        method = Dips(copy.deepcopy(model), epochs=2, **options)
+        fit(method, REQUEST, stopper := StopWhenForgotten())
+        return stopper.epoch
+
+    assert (last_epoch(lr=0.1), last_epoch()) == (0, 2)

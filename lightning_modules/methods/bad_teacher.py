@@ -33,7 +33,7 @@ class BadTeacher(GradientUnlearner):
 
     dial = Dial(
         0.002,
-        others={"schedule": "cosine", "epochs": 3, "batch_size": 64},
+        others={"schedule": "cosine", "epochs": 3, "batch_size": 64, "retain_share": 1.0},
         helps=LONGER,
         repairs=True,
     )

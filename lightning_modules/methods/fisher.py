@@ -1,5 +1,7 @@
 """Fisher forgetting (Golatkar, Achille and Soatto, CVPR 2020)."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
@@ -95,7 +97,9 @@ def _all_at_once(network: nn.Module, names: list[str], x: Tensor, y: Tensor) -> 
     computed = any(isinstance(vars(m).get("weight"), Tensor) for m in network.modules())
     trial = copy_of(network) if computed else network
     x = x.to(parameters[names[0]].dtype) if x.is_floating_point() else x
-    return vmap(grad(log_probability), (None, 0, 0))(parameters, x, y)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop")
+        return vmap(grad(log_probability), (None, 0, 0))(parameters, x, y)
 
 
 @torch.enable_grad()

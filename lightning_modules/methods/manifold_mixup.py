@@ -35,7 +35,6 @@ class ManifoldMixup(GradientUnlearner):
     kinds = ("classes",)
     dial = Dial(0.0003, others={"epochs": 8})
     search = {"lr": (1e-8, 1e-3)}
-    trains_on_retained = False
     needs_head = True
 
     def __post_init__(self) -> None:
