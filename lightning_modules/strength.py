@@ -192,8 +192,8 @@ def next_level(tried: dict[float, Reading], repairs: bool, cheap: bool) -> float
     if high is None:
         return low + stride
     # A model that has collapsed may name the class for everything.
-    goes_between = tried[low].too_weak and (not tried[high].too_weak or tried[high].harm > COLLAPSE)
-    closer = cheap if tried[low].left is None else goes_between
+    goes_between = tried[high].harm > COLLAPSE or (tried[high].left or 0) <= 2 * GONE
+    closer = cheap if tried[low].left is None else tried[low].too_weak and goes_between
     if high - low > (FINEST if closer else 1):
         return (low + high) / 2
     # Harm does not grow evenly, so it is worth going on to where the class does go.
