@@ -9,6 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from ..auditing import Metrics
 from ..core.errors import InputError
 from ..lightning_modules.exact import CHOOSES_NOTHING
+from ..lightning_modules.strength import TOLERANCE
 from ..networks.notes import note
 from ..store.files import snapshot
 from ..store.manifest import RAN_TO_END
@@ -99,10 +100,13 @@ class StopWhenForgotten(EpochAudit):
             self._keep(0, math.inf)
             return
         state, signal = self._state, self._state["signal"]
-        # The search for a strength has seen the run recover, so a dip only rules out this epoch.
-        searched = "search" in getattr(trainer.lightning_module, "resume_state", ())
-        if searched and self._lost_utility(epoch, metrics):
-            return
+        if "search" in getattr(trainer.lightning_module, "resume_state", ()):
+            # The search has seen the run recover, so a dip only rules out this epoch. A class can
+            # go during one, and it has vouched for no epoch but the last.
+            early = self.monitor.eval_set.classes and epoch != trainer.max_epochs
+            tolerance = min(self.utility_tolerance, TOLERANCE if early else 1)
+            if self._lost_utility(epoch, metrics, tolerance):
+                return
         state["reason"] = self._harm(epoch, metrics)
         if state["reason"] is None and signal is None:
             self._keep(epoch, math.inf)
@@ -175,7 +179,7 @@ class StopWhenForgotten(EpochAudit):
         start = self._state["start"]
         if self._state["signal"] and self._state["signal"] not in metrics:
             return f"At epoch {epoch}, {metrics.absent[self._state['signal']]}."
-        if lost := self._lost_utility(epoch, metrics):
+        if lost := self._lost_utility(epoch, metrics, self.utility_tolerance):
             return lost
         name = "mia/retain_accuracy"
         if name in metrics and abs(metrics[name] - start[name]) > self.retain_tolerance:
@@ -184,10 +188,10 @@ class StopWhenForgotten(EpochAudit):
             )
         return None
 
-    def _lost_utility(self, epoch: int, metrics: Metrics) -> str | None:
+    def _lost_utility(self, epoch: int, metrics: Metrics, tolerance: float) -> str | None:
         name = "accuracy/test"
         if name in metrics:
             usual = min(self._state["start"][name], self.monitor.levels.get(name, 1))
-            if metrics[name] < (floor := usual - self.utility_tolerance):
+            if metrics[name] < (floor := usual - tolerance):
                 return f"At epoch {epoch}, {name} fell to {metrics[name]:.3f}, below {floor:.3f}."
         return None

@@ -140,9 +140,14 @@ class Quality:
         self._kept = [side for side in self.rows if side in ("test", "retain")]
         self.before = {side: self._logits(method.teacher, side) for side in self._kept}
         values = {side: self._measures(logits, side) for side, logits in self.before.items()}
-        # Few held-out rows can miss harm. Retained ones show it too, once they do worse than those.
+        # Few held-out rows can miss harm, and retained ones show it too. They may lose their lead
+        # over the held-out ones only for records, since that is then what must go.
+        lead = TOLERANCE if data.rows.classes else 1
         self.floors = {
-            side: {k: min(value, values.get("test", own).get(k, 1)) for k, value in own.items()}
+            side: {
+                k: v - np.clip(v - values.get("test", own).get(k, 1), 0, lead)
+                for k, v in own.items()
+            }
             for side, own in values.items()
         }
 
@@ -158,7 +163,7 @@ class Quality:
         left = [self._right(now[side], side).mean() for side in now if side not in self._kept]
         changes = [self._right(now[k], k) - self._right(self.before[k], k) for k in self._kept[:1]]
         error = sum(float(one.std()) / math.sqrt(len(one)) for one in changes)
-        return Reading(max(falls, default=0), float(max(left)) if left else None, error)
+        return Reading(float(max(falls, default=0)), float(max(left)) if left else None, error)
 
     def _logits(self, network: nn.Module, side: str) -> np.ndarray:
         with self.method.meter.counting(f"quality on {side}"):
