@@ -107,7 +107,9 @@ def measure(args, name, kind):
 def table(rows, cell):
     tasks = [name for name in TASKS if name in set(rows.task)]
     print(f"| Method | {' | '.join(tasks)} | Cost |", "|---|" + "--:|" * (len(tasks) + 1), sep="\n")
-    for method, own in rows.groupby("method", sort=False):
+    for method, own in sorted(
+        rows.groupby("method"), key=lambda g: (not METHODS[g[0]].exact, g[0].lower())
+    ):
         cells = {row.task: cell(row) for row in own.itertuples()}
         cost = f"{own.share_of_retrain.median():.2f}"
         print(f"| `{method}` | {' | '.join(cells.get(name, '') for name in tasks)} | {cost} |")
