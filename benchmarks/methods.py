@@ -123,9 +123,10 @@ def plot(records, path):
         for method, (cost, trace) in points.iterrows():
             colour = "#1b7f3b" if METHODS[method].exact else "#555555"
             ax.plot(cost, 100 * trace, "o", color=colour)
-            ax.annotate(
-                method, (cost, 100 * trace), (4, 3), textcoords="offset points", color=colour
-            )
+            near = points[(points.trace - trace).abs() < 0.08].share_of_retrain / cost
+            side = -1 if near.between(1.001, 1.15).any() else 1
+            place = {"textcoords": "offset points", "ha": "left" if side > 0 else "right"}
+            ax.annotate(method, (cost, 100 * trace), (5 * side, -3), color=colour, **place)
         ax.axhspan(-25, 25, color="#1b7f3b", alpha=0.08, lw=0)
         ax.set(xscale="log", xlabel="Cost, in retrains", ylabel="Trace that remains, %")
         ax.xaxis.set_major_formatter("{x:g}")
@@ -162,7 +163,7 @@ def main():
         print(f"Class under 10%: {(classes.left < 10).sum()} of {len(classes)} pairs")
         table(classes, lambda row: f"{row.change:+.1f} / {row.left:.0f}")
     if len(records):
-        table(records, lambda row: f"{row.change:+.1f} / {100 * row.trace:.0f}")
+        table(records, lambda row: f"{row.change:+.1f} / {100 * row.trace:.0f}".replace("nan", "–"))
         plot(records, args.out / "methods.png")
 
 
