@@ -17,6 +17,8 @@ from .observe import logits_of, logits_on
 RECIPE_TOLERANCE = 0.03
 # A model that has lost this much, or half of what it had, is of no use.
 WRECKED = 0.1
+# Fewer held-out rows than this cannot show that.
+FEWEST_ROWS = 20
 
 
 def utility_of(network: nn.Module, data: DataModule, metric: str | None) -> dict[str, float]:
@@ -53,7 +55,7 @@ def compare_quality(
         was, now, error = difference(name, old, new, labels[rows])
         lost = was - now - allowed
         short = lost > TOLERANCE + 2 * error
-        wrecked = short and lost > min(WRECKED, was / 2)
+        wrecked = short and len(rows) >= FEWEST_ROWS and lost > min(WRECKED, was / 2)
         found[name] = Quality(before=was, after=now, falls_short=short, wrecked=wrecked)
     return found
 

@@ -27,7 +27,7 @@ request = data.forgetting(ids=list(range(400)))
 references = retrain_references(network, request, **recipe)
 model, stopper = copy.deepcopy(original), StopWhenForgotten()
 trainer = Trainer(devices=1, callbacks=[MembershipAudit(references), stopper])
-trainer.fit(FineTune(model), datamodule=request)
+trainer.fit(FineTune(model, lr=0.05), datamodule=request)
 print(stopper.reason)
 
 result = judge(model, request, original, references)

@@ -52,7 +52,7 @@ def chain(project):
     with pytest.MonkeyPatch.context() as patch:
         for k, before in enumerate(["original", "request1", "request2"], 1):
 
-            def spy(self, rows, device, generator, k=k):
+            def spy(self, rows, device, generator=None, k=k):
                 if generator is not None:
                     fed.setdefault(k, set()).update(self.records.groups[rows.numpy()])
                 return batch(self, rows, device, generator)

@@ -48,7 +48,7 @@ def runs(tmp_path_factory):
 
     unlearn("exact", "--model Retrain")
     unlearn("tuned", "--model FineTune --model.epochs 1 --model.lr 0.001")
-    unlearn("wreck", "--model Fisher --model.alpha 1 --model.rows 20")
+    unlearn("wreck", "--model Fisher --model.alpha 1 --model.rows 20", 1)
     unlearn("failed", "--model NegGrad --model.lr 100 --stop false", 1)
     unlearn("class", "--model DELETE --model.lr 0.02 --model.epochs 3 --forget.classes [3]")
     models = [folder / name for name in ("exact", "tuned", "wreck", "failed")]

@@ -143,7 +143,7 @@ FALLING = [0.8, 0.7, 0.65, 0.6, 0.57, 0.55]
 )
 def test_the_stopping_rule_restores_the_best_epoch_and_says_why(models, curves, last, best, reason):
     script = Scripted(STEADY | {"mia/forget_accuracy": FALLING} | curves)
-    stopper, method = StopWhenForgotten(), FineTune(copy.deepcopy(models[0]), epochs=5)
+    stopper, method = StopWhenForgotten(), FineTune(copy.deepcopy(models[0]), epochs=5, lr=0.05)
     fit(method, Digits().forgetting(fraction=0.2), stopper, script)
     assert (len(script.states) - 1, stopper.epoch) == (last, best)
     assert reason in stopper.reason
