@@ -129,7 +129,7 @@ def test_regrow_is_accused_of_its_memory_and_not_of_its_habits():
         return MLP((1, 8, 8), 10, hidden=(128, 64))
 
     def regrow(network):
-        return Regrow(network, sweeps=10)
+        return Regrow(network, sweeps=10, keep=1.0)
 
     stranger, *references = retrain_references(network, request, 7, **recipe)
     (original,) = retrain_references(network, data, 1, **recipe)

@@ -12,6 +12,7 @@ from vestige.datamodules import Digits
 from vestige.datamodules.eval_sets import eval_set_of
 from vestige.evaluation.observe import observe
 from vestige.lightning_modules import Classifier, NegGrad
+from vestige.store.run import Run
 
 out, original, ranks = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
 quick = sys.argv[4] == "quick"
@@ -62,6 +63,8 @@ if ranks > 1:
     assert vestige("train --config digits --trainer.max_epochs 2", ddp, "--out", out / "train") == 0
     for name in ("Retrain", "SCRUB", "SSD") if quick else METHODS:
         request = f"--model {name} --forget.classes [8] --references 1 --trainer.max_epochs 2"
-        assert vestige("unlearn --original", original, request, ddp, "--out", out / name) == 0
+        code = vestige("unlearn --original", original, request, ddp, "--out", out / name)
+        # Some methods wreck this model, with the paper's settings or in two epochs.
+        assert code == 0 or Run.open(out / name).manifest.wrecked
 
 torch.save(results, out / f"{os.environ.get('LOCAL_RANK', 0)} of {ranks}.pt")
