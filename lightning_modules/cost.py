@@ -27,7 +27,7 @@ FUSED_LAYERS = {
     "_native_multi_head_attention": 2,
     "_transformer_encoder_layer_fwd": 2,
 }
-# For an m×n matrix with m ≥ n, as multiples of mn² (Golub and Van Loan, Matrix Computations).
+# For an m×n matrix with m ≥ n, as rough multiples of mn².
 DECOMPOSITIONS = {"_linalg_eigh": 9, "_linalg_svd": 14}
 PRICED_ROWS = 64
 
@@ -107,6 +107,6 @@ class Outline:
 
     def flops(self, network: nn.Module, data: DataModule) -> int:
         """Of such a training on the retained rows."""
-        rows, own = len(data.rows.retain), data.for_network(network)
+        rows = len(data.rows.retain)
         steps = -(-rows // self.batch_size) * step_flops(network.parameters(), self.optimizer)
-        return round(self.sweeps * (rows * row_flops(network, own, self.batch_size) + steps))
+        return round(self.sweeps * (rows * row_flops(network, data, self.batch_size) + steps))
