@@ -21,35 +21,41 @@ from vestige.workflows import audit, train, unlearn
 MLP = "vestige.networks.MLP"
 TASKS = {
     "Dense": {
-        "config": "cifar10",
-        "data": {"train_rows": 4000, "test_rows": 4000, "flip": False, "shift": 0},
-        "network": {"class_path": MLP, "hidden": [32, 64]},
-        "model": {"epochs": 10, "batch_size": 64, "lr": 0.001},
+        "config": "covid19",
+        "data": {"size": 16, "test_fraction": 0.5},
+        "network": {"class_path": MLP, "hidden": [128, 64]},
+        "model": {"epochs": 20, "lr": 0.001},
     },
     "Conv": {
-        "config": "covid19",
-        "data": {"size": 16, "test_fraction": 0.6},
-        "network": {"channels": [8, 16, 32]},
+        "config": "brain_tumor",
+        "data": {"size": 16, "train_rows": 1500},
+        "network": {"channels": [8, 16, 24]},
+        "model": {"epochs": 12},
     },
     "Text": {
         "config": "yahoo_answers",
-        "data": {"vocabulary": 2000},
-        "network": {"hidden": [48, 32], "dropout": []},
-        "model": {"epochs": 8, "lr": 0.003},
+        "data": {"vocabulary": 1500, "train_rows": 5000},
+        "network": {"hidden": [64], "dropout": [0.2]},
+        "model": {"epochs": 10, "lr": 0.002},
     },
     "Transformer": {
-        "config": "brain_tumor",
-        "data": {"size": 16, "train_rows": 1800},
+        "config": "cifar10",
+        "data": {"train_rows": 2500, "test_rows": 3000, "flip": False, "shift": 0},
         "network": {"class_path": "tasks.Transformer"},
-        "model": {"epochs": 20},
+        "model": {"epochs": 10, "batch_size": 64, "lr": 0.003},
     },
     "Adult": {
         "config": "adult",
-        "data": {"train_rows": 6000},
-        "network": {"hidden": [96, 48]},
-        "model": {"epochs": 20, "lr": 0.003, "schedule": "cosine"},
+        "data": {"train_rows": 5000, "label": "relationship"},
+        "network": {"hidden": [128, 64]},
+        "model": {"epochs": 15, "lr": 0.002},
     },
-    "Location-30": {"config": "location30"},
+    "Location-30": {
+        "config": "location30",
+        "data": {"test_fraction": 0.5},
+        "network": {"hidden": [192, 96, 64]},
+        "model": {"epochs": 25, "lr": 0.002, "weight_decay": 0.0001},
+    },
 }
 METHODS = {
     name: cls
@@ -139,16 +145,14 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="*", choices=TASKS, default=TASKS)
     parser.add_argument("--kinds", nargs="*", default=["classes", "records"])
-    parser.add_argument("--seed", type=int, default=2, help="It picks the class too.")
+    parser.add_argument("--seed", type=int, default=6, help="It picks the class too.")
     args = parser.parse_args()
     torch.set_num_threads(1)
     args.out.mkdir(parents=True, exist_ok=True)
     path = args.out / "log.jsonl"
     for kind in args.kinds:
         for name in args.only:
-            done = any((one["task"], one["kind"]) == (name, kind) for one in logged(path))
-            # Of two classes, one is no classifier.
-            if not done and (name, kind) != ("Adult", "classes"):
+            if not any((one["task"], one["kind"]) == (name, kind) for one in logged(path)):
                 log(path, **measure(args, name, kind))
 
     rows = pd.DataFrame(

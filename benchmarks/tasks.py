@@ -1,4 +1,4 @@
-"""The tasks that methods are measured on. No default was chosen on any of them but Location-30."""
+"""The tasks that methods are measured on."""
 
 import json
 
@@ -44,7 +44,7 @@ def task(folder, scratch, config, data=None, network=None, model=None):
         if not path.exists():
             adult_rows(folder)[0].to_csv(path, index=False)
         columns = {"label": "churned", "id": "row_id", "group": "customer_id"}
-        rows = datamodules.Table(path=path, **columns, **data or {})
+        rows = datamodules.Table(path=path, **columns | (data or {}))
         found = {"network": {"class_path": "vestige.networks.MLP"}, "model": {}}
     else:
         found = yaml.safe_load(configs.find(config).read_text())

@@ -1,10 +1,13 @@
 import gc
+import math
 import os
 from pathlib import Path
 
 import pytest
 from helpers import vestige
 from hypothesis import settings
+
+from vestige.core.progress import Progress
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -21,6 +24,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["VESTIGE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_progress_lines():
+    """They come by the clock, so they would land in the output of any test."""
+    Progress.last_line = math.inf
 
 
 @pytest.fixture
