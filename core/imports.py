@@ -51,6 +51,10 @@ def no_code_from_runs() -> Iterator[None]:
         sys.meta_path.remove(guard)
 
 
+def in_a_command() -> bool:
+    return any(isinstance(finder, _Guard) for finder in sys.meta_path)
+
+
 def import_path(path: str) -> Any:
     module, _, name = path.rpartition(".")
     if module.endswith(".__main__"):

@@ -52,13 +52,18 @@ def among(opened: Iterable[str], sources: Iterable[Path]) -> list[Path]:
 
 def users_files(opened: Mapping[str, list[int]]) -> Opened:
     """Those that were read, other than the system's and the libraries' own."""
-    hidden = f"{Path.home()}{os.sep}."
-    return {
-        name: stamp
-        for name, stamp in opened.items()
-        if stamp and not name.startswith(hidden) and "site-packages" not in name
-        if not any(Path(name).is_relative_to(folder) for folder in SYSTEM if folder != "/usr")
-    }
+    return {name: stamp for name, stamp in opened.items() if stamp and _is_users(name)}
+
+
+def scratch_files(opened: Mapping[str, list[int]], apart_from: Path) -> list[str]:
+    """The user's files that were written meanwhile, or looked for."""
+    new = (Path(name) for name, stamp in opened.items() if not stamp and _is_users(name))
+    return [str(path) for path in new if not path.is_relative_to(apart_from)]
+
+
+def _is_users(name: str) -> bool:
+    hidden = name.startswith(f"{Path.home()}{os.sep}.") or "site-packages" in name
+    return not (hidden or any(Path(name).is_relative_to(f) for f in SYSTEM if f != "/usr"))
 
 
 def _stamp(name: str, flags: int, since: int) -> list[int]:

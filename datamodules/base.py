@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from ..core.inputs import as_batch
 from ..core.settings import Settings, class_path
 from ..networks import preprocessing_of
 from ..networks.identity import identity_of
+from ..networks.prefix import sharing
 from ..networks.running import device_of
 from ..store import cache
 from ..store.code import code_digest, modules_of
@@ -272,6 +274,10 @@ class DataModule(Settings, LightningDataModule):
         return self.for_network(network).inputs(
             np.resize(self.rows.retain[:2], 2), device_of(network)
         )
+
+    def sharing(self, network: nn.Module) -> AbstractContextManager[None]:
+        """Meanwhile, the network's frozen layers run only on rows that no model has run."""
+        return sharing(network, lambda: self.example_for(network))
 
     def key_for(self, network: nn.Module) -> str:
         """A hash of all that decides the network's outputs on these rows."""

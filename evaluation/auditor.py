@@ -65,6 +65,7 @@ class Auditor:
         alpha: The error rate, or this look's part of it.
         original_is_plain: Whether the recipe alone made the original, with no method after it.
         hint: How the user gets more references.
+        sweeps: The recipe's passes over its rows, if known, which size the relearning attack.
     """
 
     data: DataModule
@@ -82,6 +83,7 @@ class Auditor:
     alpha: float = ALPHA
     original_is_plain: bool = False
     hint: str = ""
+    sweeps: float | None = None
 
     def __post_init__(self) -> None:
         check_margin(self.margin)
@@ -191,18 +193,19 @@ class Auditor:
         """One forward pass, and the relearning attack."""
         data, eval_set = self.data, self.eval_set
         self._any_network = network
-        relearn = partial(relearning.relearn, network, data, eval_set)
-        with moved([network], self.device):
+        with moved([network], self.device), data.sharing(network):
             if not has_layers(network):
                 return observe(network, data, eval_set, None)
             outputs = observe(network, data, eval_set, self.taps, cached=self.cached)
-            if self._calibrated and self.cached:
+            if not self._calibrated:
+                return outputs
+            relearn = partial(relearning.relearn, network, data, eval_set, self._effort)
+            if self.cached:
                 key = [data.key_for(network), data.rows.fingerprint()]
-                key += [digest(eval_set.rows, relearning.SCHEDULE)]
+                key += [digest(eval_set.rows, self._effort.batch_size, list(self._effort.fixed))]
                 source = data.records.fingerprint
-                outputs.memo.update(cache.fetch_arrays("relearning", key, source, relearn))
-            elif self._calibrated:
-                outputs.memo.update(relearn())
+                relearn = partial(cache.fetch_arrays, "relearning", key, source, relearn)
+            outputs.memo.update(relearn())
         return outputs
 
     def doubt(self, *reasons: str | None) -> None:
@@ -262,6 +265,11 @@ class Auditor:
     @property
     def _calibrated(self) -> bool:
         return len(self.references) >= MIN_REFERENCES
+
+    @cached_property
+    def _effort(self) -> relearning.Effort:
+        trained = self.sweeps and self.sweeps * len(self.data.rows.retain)
+        return relearning.Effort.of(trained, self.references)
 
     @cached_property
     def _null(self) -> NullDistribution:

@@ -10,6 +10,7 @@ from torch import nn
 from ..auditing import EvalSet, Outputs
 from ..datamodules import DataModule
 from ..networks import Taps, evaluating
+from ..networks.frozen import frozen_layers
 from ..networks.notes import noted
 from ..networks.running import device_of, forward, has_layers, moved
 from ..recipes.model import RecipeModel
@@ -25,13 +26,22 @@ def read(
     network: nn.Module, data: DataModule, rows: np.ndarray, taps: Taps | None = None
 ) -> dict[str, np.ndarray]:
     """The logits and the tapped layers of `rows`, through the network's own preprocessing."""
+    if len(rows) == 0:
+        return {}
     if isinstance(network, RecipeModel) and not has_layers(network):
-        return {LOGITS: network.logits(data, rows)} if len(rows) else {}
+        return {LOGITS: network.logits(data, rows)}
     data = data.for_network(network)
     device, parts = device_of(network), defaultdict(list)
     values = BATCH_VALUES.get(device.type, BATCH_VALUES["cpu"])
-    size = int(np.clip(values // np.prod(data.input_shape), 8, 128 if data.padded else 4096))
-    with evaluating(network), torch.no_grad(), torch.autocast(device.type, enabled=False):
+    # A frozen prefix runs the new rows of a batch a few at a time, by itself.
+    least = 128 if frozen_layers(network) and not data.padded else 8
+    size = int(np.clip(values // np.prod(data.input_shape), least, 128 if data.padded else 4096))
+    with (
+        data.sharing(network),
+        evaluating(network),
+        torch.no_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
         for batch in data.in_order(rows, device, size):
             logits, features = (
                 taps.read(network, batch.x) if taps else (forward(network, batch.x), {})

@@ -18,6 +18,7 @@ from ..core.errors import InputError, listing
 from ..datamodules import DataModule
 from ..datamodules.records import TEST, TRAIN
 from ..datamodules.sampling import sample
+from ..networks.frozen import frozen_layers, keep_frozen
 from ..networks.notes import note
 from ..recipes.model import RecipeModel
 from .observe import logits_of
@@ -76,6 +77,11 @@ def starts_untrained(fresh: nn.Module, state: dict[str, torch.Tensor]) -> list[s
         "constructor, must give the weights from before your data was seen. If those layers were "
         "frozen in training, list them in --freeze."
     ]
+
+
+def kept_statistics(fresh: nn.Module, state: dict[str, torch.Tensor]) -> bool:
+    """Whether training left the frozen layers' statistics as a new network has them."""
+    return frozen_layers(keep_frozen(copy.copy(fresh), state)) == frozen_layers(fresh)
 
 
 def as_trained(network: nn.Module, data: DataModule) -> tuple[DataModule, list[str]]:

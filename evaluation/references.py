@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -10,16 +11,19 @@ import numpy as np
 from torch import nn
 
 from ..core.errors import InputError
-from ..core.watching import Opened, among, opened_files, users_files
+from ..core.imports import in_a_command
+from ..core.watching import Opened, among, opened_files, scratch_files, users_files
 from ..datamodules import DataModule
 from ..datamodules.sampling import partition
 from ..recipes import Training
 from ..recipes.trainers import device_for, placed, placement
 from ..recipes.training import Job, Result
 from ..store import cache
+from ..store.code import users_modules
 from ..store.files import read_json, write_json
 from ..store.hashing import derive_seed, digest
 from .shadows import SHADOWS, Shadow
+from .side_by_side import side_by_side
 
 REFERENCES = 6
 # The MIA-defence paper fits its forest on this share of the shadow rows.
@@ -123,22 +127,36 @@ def train_all(
         jobs.append(Job(known[same][0], seed, [known[same][1], seed]))
     rank, ranks = placement(options)
     # Each rank starts on its own share, and then finds the others' done or waits for them.
-    for turn in range(ranks):
-        for group in recipe.groups(jobs[(rank + turn) % ranks :: ranks], options):
-            with ExitStack() as locks:
-                for job in group:
-                    locks.enter_context(cache.lock("models", job.key))
-                missing = _to_train(group)
-                numbers = ", ".join(str(jobs.index(job) + 1) for job in missing)
-                name = f"{title} {numbers} of {len(jobs)}" if len(jobs) > 1 else title
-                with opened_files() as opened:
-                    for result in recipe.train(missing, options, name) if missing else ():
-                        _store(recipe, result, dict(opened), missing)
+    for turn in range(ranks) if _to_train(jobs) else ():
+        groups = recipe.groups(jobs[(rank + turn) % ranks :: ranks], options)
+        tasks = [partial(_train, recipe, g, options, _name(title, g, jobs)) for g in groups]
+        # A new process would not know what a script has done to the user's modules.
+        portable = in_a_command() or not users_modules([*recipe.modules(), type(data).__module__])
+        allowed = device.type == "cpu" and ranks == 1 and portable
+        side_by_side(tasks, allowed, carried=getattr(data.records.x, "nbytes", 0))
     folders = (cache.locate("models", job.key) for job in jobs)
     return [
         Reference(recipe, job, folder, **read_json(folder / "cost.json"))
         for job, folder in zip(jobs, folders, strict=True)
     ]
+
+
+def _name(title: str, group: list[Job], jobs: list[Job]) -> str:
+    numbers = ", ".join(str(jobs.index(job) + 1) for job in group)
+    return f"{title} {numbers} of {len(jobs)}" if len(jobs) > 1 else title
+
+
+def _train(recipe: Training, group: list[Job], options: dict[str, Any], name: str) -> bool:
+    """Whether the training used no file of its own, such as a checkpoint of its best epoch."""
+    with ExitStack() as locks:
+        for job in group:
+            locks.enter_context(cache.lock("models", job.key))
+        missing, tidy = _to_train(group), True
+        with opened_files() as opened:
+            for result in recipe.train(missing, options, name) if missing else ():
+                tidy &= not scratch_files(opened, cache.root())
+                _store(recipe, result, dict(opened), missing)
+    return tidy
 
 
 def _to_train(group: list[Job]) -> list[Job]:

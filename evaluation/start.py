@@ -204,6 +204,9 @@ def examine_start(
         found = "already predict the labels"
     elif max(forgotten, retained) > 0.5:
         found = "already tell training rows from held-out ones"
+    elif attest:
+        # The last test is the dearest, and the statement answers whatever it finds.
+        found = "are given, and not drawn at random"
     elif trial.separates_classes(start, given):
         found = "already hold features that tell these classes apart"
     else:

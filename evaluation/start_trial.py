@@ -10,6 +10,7 @@ from ..auditing.statistics import lead, skill
 from ..datamodules import DataModule
 from ..datamodules.sampling import per_class, sample
 from ..networks import Taps
+from ..networks.notes import note
 from ..networks.running import copy_of, moved
 from ..networks.taps import INPUT, weighted_layers
 from .observe import logits_on, read
@@ -102,6 +103,8 @@ class Trial:
 
 def _scrambled(network: nn.Module, seed: int) -> nn.Module:
     scrambled, draws = copy_of(network), torch.Generator().manual_seed(seed)
+    # No other model has these layers, so there is nothing to share.
+    note(scrambled, frozen=None)
     for weight in scrambled.parameters():
         order = torch.randperm(weight.numel(), generator=draws)
         weight.data.copy_(weight.data.flatten()[order].view(weight.shape))

@@ -86,7 +86,7 @@ def row_flops(network: nn.Module, data: DataModule, batch_size: int = PRICED_ROW
     rows = np.resize(data.rows.retain, min(batch_size, PRICED_ROWS) if data.padded else 2)
     batch = data.for_network(network).batch(torch.from_numpy(rows), device_of(network))
     weights = [weight for weight in network.parameters() if weight.requires_grad]
-    with evaluating(network), torch.enable_grad(), Counter() as counter:
+    with data.sharing(network), evaluating(network), torch.enable_grad(), Counter() as counter:
         loss = F.cross_entropy(forward(network, batch.x), batch.y)
         if weights:
             torch.autograd.grad(loss, weights, allow_unused=True)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, field
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from ..core.settings import Settings
 from ..datamodules import Batch, DataModule, Loader, Pass, Split
 from ..networks import evaluating
+from ..networks.frozen import frozen_state, in_training
 from ..networks.notes import note
 from ..networks.outputs import find_task
 from ..networks.running import device_of, forward
@@ -45,7 +46,7 @@ class Learner(Settings, LightningModule):
         self.generator, self.meter = torch.Generator(), Meter()
         self.epoch_loss: float | None = None
         self.data: DataModule
-        self._sharding = False
+        self._sharding, self._shares = False, ExitStack()
 
     @property
     def trainer(self) -> Trainer:
@@ -92,7 +93,7 @@ class Learner(Settings, LightningModule):
 
     def set_modes(self) -> None:
         # `Trainer.fit` leaves a network that was loaded in eval mode as it is.
-        self.train()
+        in_training(self)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.shard_forward(partial(forward, self.network), x)
@@ -111,7 +112,7 @@ class Learner(Settings, LightningModule):
 
     def logits_of(self, network: nn.Module, rows: np.ndarray) -> np.ndarray:
         batches = self.data.for_network(network).in_order(rows, device_of(network))
-        with evaluating(network), torch.no_grad():
+        with self.data.sharing(network), evaluating(network), torch.no_grad():
             return torch.cat([forward(network, x) for x, _ in batches]).float().cpu().numpy()
 
     @property
@@ -128,6 +129,11 @@ class Learner(Settings, LightningModule):
 
     def noise_like(self, value: Tensor) -> Tensor:
         return torch.randn(value.shape, generator=self.generator).to(value)
+
+    def share_prefix(self, network: nn.Module) -> None:
+        """Until `fit` ends, the network's frozen layers run once a row."""
+        if isinstance(self.data, DataModule):
+            self._shares.enter_context(self.data.sharing(network))
 
     def seed_for(self, *purpose: object) -> int:
         return derive_seed(self.seed, *purpose)
@@ -159,15 +165,19 @@ class Learner(Settings, LightningModule):
             for name, layer in self.network.named_modules()
             if isinstance(layer, _BatchNorm) and not type(layer).__module__.startswith("torch.")
         }
-        self.train()
+        in_training(self)
 
     def on_fit_start(self) -> None:
         # Converting a subclass to SyncBatchNorm drops what it adds, such as timm's activation.
         for name, layer in self._own_norms.items():
             self.network.set_submodule(name, layer)
+        self.share_prefix(self.network)
         if self.resume_state["epochs"] == 0:
             with self.counting("settling"):
                 self.settle_weights()
+
+    def teardown(self, stage: str) -> None:
+        self._shares.close()
 
     def on_train_start(self) -> None:
         self._sound = self._copy_of_weights()
@@ -231,7 +241,8 @@ class Learner(Settings, LightningModule):
         )
 
     def _copy_of_weights(self) -> dict[str, Tensor]:
-        return {name: value.clone() for name, value in self.network.state_dict().items()}
+        state, frozen = self.network.state_dict(), frozen_state(self.network)
+        return {name: value if name in frozen else value.clone() for name, value in state.items()}
 
     def _close_epoch(self, x: Tensor) -> None:
         self._sharding = False
@@ -242,7 +253,7 @@ class Learner(Settings, LightningModule):
             self.end_epoch()
         self.epoch_loss = float(torch.stack(self._losses).mean()) if self._losses else None
         with evaluating(self.network), torch.no_grad():
-            checked = [forward(self.network, self.sample_of(x)), *self.network.parameters()]
+            checked = [forward(self.network, self.sample_of(x)), *self.trainable().values()]
             # One NaN or infinity spoils the sum.
             total = float(sum(value.sum() for value in checked))
         finite = np.isfinite(total + (self.epoch_loss or 0))

@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from ..datamodules import Batch, DataModule
 from ..datamodules.preprocessing import Preprocessing
 from ..networks import evaluating, preprocessing_of
+from ..networks.frozen import in_training
 from ..networks.notes import note
 from ..networks.running import call, copy_of, device_of, forward
 from ..networks.taps import INPUT, hooked, plain_weight
@@ -21,7 +22,7 @@ def running_statistics(network: nn.Module) -> dict[str, _NormBase]:
     with evaluating(network):
         return {
             name: layer
-            for name, layer in network.train().named_modules()
+            for name, layer in in_training(network).named_modules()
             if isinstance(layer, _NormBase) and layer.track_running_stats and layer.training
         }
 

@@ -1,12 +1,14 @@
 """Train several small networks as one stack."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..datamodules import Batch, Pass, Split
+from ..networks.prefix import sharing
 from ..networks.running import set_task, task_of
 from ..networks.stacking import Stack
 from ..store.hashing import derive_seed
@@ -29,6 +31,11 @@ class StackedClassifier(Classifier):
 
     def take_over(self) -> None:
         set_task(self.network, task_of(self.network.joined))
+
+    def share_prefix(self, network: nn.Module) -> None:
+        rows = self.jobs[0][0][:2]
+        example = partial(self.data.inputs, np.resize(rows, 2 * len(self.jobs)), self.device)
+        self._shares.enter_context(sharing(network, example))
 
     def passes(self, rows: Split) -> list[Pass]:
         orders = []

@@ -229,12 +229,13 @@ class Unlearner(Learner):
                     batches = self.data.in_order(self._statistics_rows, self.device, 128)
                     refitting.absorb_statistics(self.network, batches)
         super().on_fit_start()
-        self.teacher.to(self.device)
+        self.share_prefix(self.teacher.to(self.device))
         shape, self._taught_epoch = (len(self.data.records), self.data.num_classes), -1
         keep = self.trainer.world_size == 1 and np.prod(shape) <= 2**26 and not self.data.augments
         self._taught = torch.full(shape, torch.nan, device=self.device) if keep else None
 
     def teardown(self, stage: str) -> None:
+        super().teardown(stage)
         if stage == "fit":
             self.outcome().note_on(self.network)
 

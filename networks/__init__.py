@@ -1,6 +1,7 @@
 """Architectures, the split into parties, and layer taps for any `nn.Module`."""
 
 from .cnn import SmallCNN
+from .frozen import keep_frozen
 from .mlp import MLP
 from .notes import preprocessing_of
 from .parties import Parties
@@ -18,6 +19,7 @@ __all__ = [
     "Taps",
     "evaluating",
     "find_taps",
+    "keep_frozen",
     "preprocessing_of",
     "torchvision_model",
 ]

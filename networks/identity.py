@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..store.code import code_digest, modules_of
 from ..store.hashing import digest, weights_digest
+from .frozen import in_training
 from .notes import ATTRIBUTE, noted
 from .running import evaluating, forward
 
@@ -58,7 +59,7 @@ def _behaviour(network: nn.Module, x: Tensor) -> dict[str, Tensor]:
             torch.default_generator.manual_seed(0)
             if x.device.type == "cuda":
                 torch.cuda.default_generators[x.device.index].manual_seed(0)
-            outputs[str(mode)] = forward(network.train(mode), x)
+            outputs[str(mode)] = forward(in_training(network) if mode else network, x)
         for name, value in network.named_buffers():
             value.copy_(buffers[name])
     return outputs

@@ -19,6 +19,10 @@ from ..core.task import Task
 from .notes import note, noted
 
 Network = TypeVar("Network", bound=nn.Module)
+# How a network fails on inputs that it was not made for.
+FAILURES = (RuntimeError, TypeError, ValueError, IndexError, AttributeError, KeyError)
+# Of the networks that `prefix.sharing` is in force for.
+SHORTCUTS: dict[nn.Module, Any] = {}
 
 
 def forward(network: nn.Module, x: Any) -> Tensor:
@@ -29,6 +33,11 @@ def forward(network: nn.Module, x: Any) -> Tensor:
 
 def call(network: nn.Module, x: Any) -> Any:
     """The network's own output."""
+    shortcut = SHORTCUTS.get(network)
+    return shortcut(x) if shortcut and shortcut.applies(x) else call_plainly(network, x)
+
+
+def call_plainly(network: nn.Module, x: Any) -> Any:
     dtype = next((p.dtype for p in network.parameters() if p.is_floating_point()), None)
 
     def cast(tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch.nn.modules.conv import _ConvNd
 
 from ..core.errors import InputError, listing
 from ..core.task import Task
-from .running import call, evaluating, forward, has_layers, task_of
+from .running import SHORTCUTS, call, evaluating, forward, has_layers, task_of
 
 INPUT = ":input"
 WEIGHTED = (nn.Linear, _ConvNd)
@@ -146,7 +146,9 @@ class Taps:
                 seen[source] = pool(module, value)
 
         sources = list(dict.fromkeys(s for group in self.layers.values() for s in group))
-        with hooked(network, sources, keep):
+        if shortcut := SHORTCUTS.get(network):
+            seen |= shortcut.tapped(x, sources)
+        with hooked(network, [source for source in sources if source not in seen], keep):
             logits = forward(network, x)
         if silent := [source for source in sources if source not in seen]:
             raise InputError(f"{listing(silent)} gave no tensor with one entry per row.")

@@ -19,9 +19,10 @@ from ..lightning_modules.classifier import UNLIMITED, Classifier
 from ..lightning_modules.cost import Outline
 from ..networks import preprocessing_of
 from ..networks.building import build, dense_gradients, prefer_channels_last
+from ..networks.frozen import keep_frozen
 from ..networks.notes import note
 from ..networks.outputs import find_task
-from ..networks.running import arguments_of
+from ..networks.running import FAILURES, arguments_of, copy_of
 from ..networks.taps import check_layers
 from ..store.code import code_digest
 from ..store.files import read_json, read_tensors, snapshot, write_json, write_tensors
@@ -43,9 +44,6 @@ from . import side_models
 from .options import check_repeatable, learning_options
 from .training import Job, Result, Training
 
-# How a network fails on inputs that it was not made for.
-FAILURES = (RuntimeError, TypeError, ValueError, IndexError, AttributeError, KeyError)
-
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltInTraining(Training):
@@ -56,6 +54,7 @@ class BuiltInTraining(Training):
         trainer: The Trainer options that change what is learned.
         pretrained: The `source` and the `hash` of the weights that training starts from.
         freeze: Layers that training leaves as they are.
+        frozen_statistics: Whether it leaves their BatchNorm statistics as they are, too.
     """
 
     network: Spec
@@ -63,6 +62,7 @@ class BuiltInTraining(Training):
     trainer: dict[str, Any] = field(default_factory=dict)
     pretrained: dict[str, str] | None = None
     freeze: list[str] | None = None
+    frozen_statistics: bool = False
 
     @classmethod
     def of(
@@ -86,7 +86,7 @@ class BuiltInTraining(Training):
                 "hash": weights_digest(read_pretrained(source)),
             }
         own = {"network": network, "model": model, "trainer": learned, **details}
-        return cls(data=data.spec(), seed=seed, **own)
+        return cls(data=data.spec(), seed=seed, frozen_statistics=True, **own)
 
     def config(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("network", "model", "freeze")}
@@ -101,7 +101,7 @@ class BuiltInTraining(Training):
     def key(self, data: DataModule, device: torch.device) -> object:
         start = data.key_for(self.new_network(data, 0))
         spec = [self.network, self.model, self.trainer, self.freeze, code_digest(self.modules())]
-        return [spec, device.type, start, digest(data.rows.retain)]
+        return [spec, self.frozen_statistics, device.type, start, digest(data.rows.retain)]
 
     def groups(self, jobs: Sequence[Job], options: dict[str, Any]) -> list[list[Job]]:
         return side_models.groups(self, jobs, options)
@@ -221,6 +221,24 @@ class BuiltInTraining(Training):
         return "input_shape" in accepted and "input_shape" not in given and not given.get("widths")
 
     def _bare(self, data: DataModule | None, seed: int) -> nn.Module:
+        """Most networks are built with seed 0, to get other weights. A copy is quicker."""
+        if seed or data is None:
+            return self._built(data, seed)
+        key = (
+            data.input_shape,
+            data.num_classes,
+            data.preprocessing and data.preprocessing.fingerprint,
+        )
+        if key not in self._template:
+            self._template.clear()
+            self._template[key] = self._built(data, seed)
+        return copy_of(self._template[key])
+
+    @cached_property
+    def _template(self) -> dict[object, nn.Module]:
+        return {}
+
+    def _built(self, data: DataModule | None, seed: int) -> nn.Module:
         sizes = (data.input_shape, data.num_classes) if data else ((), 0)
         network = build(self.network, *sizes, derive_seed(seed, "init"))
         layers = dict(network.named_modules())
@@ -228,6 +246,7 @@ class BuiltInTraining(Training):
             raise InputError(f"--freeze: the network has no layer {listing(unknown)}.")
         for name in self.freeze or ():
             layers[name].requires_grad_(False)
+        keep_frozen(network, None if self.frozen_statistics else {})
         if data:
             note(network, preprocessing=data.preprocessing and data.preprocessing.fitted)
             # Lazy layers draw their weights now. If this fails, `check_network` names the cause.

@@ -24,6 +24,7 @@ from ..core.watching import Opened, opened_files
 from ..datamodules import DataModule, Table
 from ..lightning_modules import Retrain, Unlearner
 from ..lightning_modules.cost import Outline
+from ..networks.frozen import has_frozen_statistics, keep_frozen
 from ..networks.running import has_layers
 from ..store.code import code_digest
 from ..store.files import PARTIAL
@@ -146,12 +147,16 @@ class OwnTraining(Training):
             yield Result(job, self._wrap(code, model, data), seconds)
 
     def untrained(self, data: DataModule, seed: int) -> nn.Module | None:
+        network = self._untrained(data, seed)
+        return network and keep_frozen(network)
+
+    def _untrained(self, data: DataModule, seed: int) -> RecipeModel | None:
         if not self.has_untrained:
             return None
         code = copy.copy(self.code)
         with users_code(code, "untrained"), _seeded(seed) as own_seed:
             model = code.untrained(rows_for(data, data.rows.retain), own_seed)
-            return self._wrap(code, model, data)
+            return RecipeModel(code, model, data, activation=self.activation)
 
     def save(self, network: nn.Module, folder: Path, stem: str | None = None) -> Saved:
         assert isinstance(network, RecipeModel)
@@ -201,7 +206,12 @@ class OwnTraining(Training):
         )
 
     def _wrap(self, code: Recipe, model: Any, data: DataModule, source: str = "") -> RecipeModel:
-        return RecipeModel(code, model, data, source, self.activation)
+        network = keep_frozen(RecipeModel(code, model, data, source, self.activation))
+        if has_frozen_statistics(network):
+            # Only the untrained model can show that `fit` leaves them alone.
+            start = self._untrained(data, 0)
+            keep_frozen(network, start.state_dict() if start else {})
+        return network
 
     def _name(self, stem: str | None = None) -> str:
         return f"{stem or 'model'}{self.suffix}"

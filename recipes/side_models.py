@@ -9,7 +9,7 @@ from torch import nn
 from ..core.errors import RunError
 from ..lightning_modules import Classifier
 from ..lightning_modules.stacked import StackedClassifier
-from ..networks.stacking import Stack, stack
+from ..networks.stacking import Stack, can_stack
 from .options import learning_options
 from .trainers import device_for, fit, side_trainer
 from .training import Job, Result
@@ -31,7 +31,7 @@ def groups(
         alike[len(job.data.rows.retain), fitted and fitted.fingerprint].append(job)
     found = list(alike.values())
     trial = found[0][:2] if found else []
-    if not trial or _stack(recipe, trial, _networks(recipe, trial), options) is None:
+    if not (trial and _stacks(recipe, trial, _networks(recipe, trial), options)):
         return [[job] for job in jobs]
     return [g[at : at + MOST_MEMBERS] for g in found for at in range(0, len(g), MOST_MEMBERS)]
 
@@ -40,7 +40,7 @@ def train(
     recipe: "BuiltInTraining", jobs: Sequence[Job], options: dict[str, Any], title: str
 ) -> Iterator[Result]:
     networks = _networks(recipe, jobs)
-    stacked = _stack(recipe, jobs, networks, options)
+    stacked = Stack(networks) if _stacks(recipe, jobs, networks, options) else None
     if stacked is None and len(jobs) > 1:
         for job in jobs:
             yield from train(recipe, [job], options, title)
@@ -63,16 +63,17 @@ def _networks(recipe: "BuiltInTraining", jobs: Sequence[Job]) -> list[nn.Module]
     return [recipe.new_network(job.data, job.seed) for job in jobs]
 
 
-def _stack(
+def _stacks(
     recipe: "BuiltInTraining",
     jobs: Sequence[Job],
     networks: list[nn.Module],
     options: dict[str, Any],
-) -> Stack | None:
-    data, weights = jobs[0].data, sum(weight.numel() for weight in networks[0].parameters())
+) -> bool:
+    data = jobs[0].data
+    weights = sum(weight.numel() for weight in networks[0].parameters() if weight.requires_grad)
     # Clipping, for one, would couple the members.
     plain = not (recipe.trainer or recipe.model.get("clip_norm") or data.augments)
     small = weights <= STACKED_WEIGHTS.get(device_for(options).type, 0)
     if not (plain and small and len(data.rows.retain) >= 4):
-        return None
-    return stack(networks, data.inputs(data.rows.retain[:4]))
+        return False
+    return can_stack(networks[:2], data.inputs(data.rows.retain[:4]))

@@ -10,12 +10,18 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 from ..core.errors import InputError
+from ..core.inputs import Inputs
 from ..core.settings import Settings
+from ..networks.frozen import in_training, keep_frozen
+from ..networks.prefix import sharing
+from ..networks.running import call
 from .progress import EpochBar
 from .recipe import Recipe
 from .stock import alone, fit_plainly
 
 EVALUATION_BATCH = 64
+
+_opened: set[str] = set()
 
 
 class TextModel(NamedTuple):
@@ -30,7 +36,7 @@ class TextClassifier(Settings, Recipe):
 
     Args:
         pretrained: The model that training starts from: a name on the Hub, or a folder.
-        frozen: Train only the head.
+        frozen: Train only the head. The encoder then runs without dropout, and once a text.
         max_length: Texts are cut to this many tokens. By default, the most that the model takes.
         warmup: The share of the steps over which the rate first rises.
         clip_norm: Largest gradient norm.
@@ -75,7 +81,9 @@ class TextClassifier(Settings, Recipe):
         loader = DataLoader(pairs, self.batch_size, shuffle=True, collate_fn=collate)
         options = {"max_epochs": self.epochs, "gradient_clip_val": self.clip_norm, "logger": False}
         watching = {"enable_checkpointing": False, "callbacks": [EpochBar("Fine-tuning", False)]}
-        fit_plainly(alone(options | watching), _FineTuning(model.network, self), loader)
+        module = _FineTuning(model.network, self)
+        with sharing(module, lambda: Inputs(collate(pairs[:2])[0])):
+            fit_plainly(alone(options | watching), module, loader)
         return model
 
     def logits(self, model: TextModel, rows: Any) -> Tensor:
@@ -113,16 +121,17 @@ class TextClassifier(Settings, Recipe):
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         auto = transformers.AutoModelForSequenceClassification
-        network, loading = auto.from_pretrained(
-            source, trust_remote_code=False, output_loading_info=True, **options
-        )
+        # The Hub is asked once, and not for each reference.
+        how = {"trust_remote_code": False, "local_files_only": source in _opened}
+        network, loading = auto.from_pretrained(source, output_loading_info=True, **how, **options)
         if not options and loading["missing_keys"]:
             raise InputError(f"{source} holds no trained head. Give the fine-tuned model's folder.")
         network.base_model.requires_grad_(not self.frozen)
         own = any(Path(source).glob("tokenizer*")) or not Path(source).is_dir()
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            source if own else self.pretrained, trust_remote_code=False
+            source if own else self.pretrained, **how
         )
+        _opened.add(source)
         return TextModel(network, tokenizer)
 
     def _encode(self, model: TextModel, texts: list[str]) -> dict[str, Tensor]:
@@ -140,10 +149,14 @@ class TextClassifier(Settings, Recipe):
 class _FineTuning(LightningModule):
     def __init__(self, network: nn.Module, recipe: TextClassifier) -> None:
         super().__init__()
-        self.network, self.recipe = network.train(), recipe
+        self.network, self.recipe = network, recipe
+        in_training(keep_frozen(self))
+
+    def forward(self, inputs: dict[str, Tensor]) -> Any:
+        return self.network(**inputs)
 
     def training_step(self, batch: tuple[dict[str, Tensor], Tensor]) -> Tensor:
-        return F.cross_entropy(self.network(**batch[0]).logits, batch[1])
+        return F.cross_entropy(call(self, Inputs(batch[0])).logits, batch[1])
 
     def configure_optimizers(self) -> Any:
         from transformers import get_scheduler

@@ -5,11 +5,12 @@ import torch
 from helpers import METHODS, NETWORKS, REQUESTS, fit, same, state, trained, unsearched
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.data import Dataset, StackDataset, TensorDataset
 
-from vestige.datamodules import Digits
+from vestige.datamodules import Digits, TorchDataset
 from vestige.evaluation.references import train_all
 from vestige.lightning_modules import Classifier, GradientUnlearner
-from vestige.networks.stacking import stack
+from vestige.networks.stacking import can_stack
 from vestige.recipes import BuiltInTraining, trainers
 
 DATA = Digits(train_rows=401)
@@ -72,8 +73,8 @@ def test_a_member_equals_the_same_model_trained_alone(network, options, model, s
 )
 def test_a_network_that_would_change_is_not_stacked(quirk):
     x = DATA.inputs(DATA.rows.train[:4])
-    assert stack([Mine(), Mine()], x) is not None
-    assert stack([Mine(quirk), Mine(quirk)], x) is None
+    assert can_stack([Mine(), Mine()], x)
+    assert not can_stack([Mine(quirk), Mine(quirk)], x)
 
 
 @pytest.mark.parametrize("name", [n for n in METHODS if issubclass(METHODS[n], GradientUnlearner)])
@@ -101,3 +102,39 @@ def test_a_replayed_graph_gives_the_weights_of_single_steps():
     fit(single, DATA, accelerator="cuda")
     trainers.fit(trainers.side_trainer({"accelerator": "cuda"}, ""), burst, DATA)
     assert same(state(single.network), state(burst.network), 1e-5)
+
+
+class Embedded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tables = nn.ModuleList([nn.Embedding(7, 4), nn.Embedding(7, 3, padding_idx=0)])
+        self.top = nn.Sequential(nn.Linear(12, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 3))
+
+    def forward(self, codes, numbers):
+        looked_up = [table(codes[:, k]) for k, table in enumerate(self.tables)]
+        return self.top(torch.cat([*looked_up, numbers], 1))
+
+
+def coded_rows() -> Dataset:
+    draws = torch.Generator().manual_seed(0)
+    codes, numbers = (
+        torch.randint(7, (300, 2), generator=draws),
+        torch.randn(300, 5, generator=draws),
+    )
+    return StackDataset(TensorDataset(codes, numbers), codes[:, 0] % 3)
+
+
+def test_embeddings_batch_norm_and_several_inputs_stack():
+    data = TorchDataset(train=coded_rows())
+    spec, model = (
+        {"class_path": f"{__name__}.Embedded"},
+        {"epochs": 3, "optimizer": "sgd", "lr": 0.1},
+    )
+    recipe = BuiltInTraining(data={}, network=spec, model=model, seed=0)
+    members = train_all(recipe, data, [(data.rows.train, seed) for seed in (1, 2, 3)], CPU, "")
+    for member in members:
+        alone = Classifier(recipe.new_network(data, member.seed), seed=member.seed, **model)
+        fit(alone, data)
+        assert member.stack
+        assert same(state(member.network), state(alone.network), 2e-5)
+        assert not member.network.tables[1].weight[0].any()

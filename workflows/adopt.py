@@ -120,7 +120,9 @@ def _built_in(
                 recipe.check_network(adopted, data)
             if readable and not unfit:
                 problems += preflight.starts_untrained(adopted, state)
-                adopted.load_state_dict(state)
+                if not preflight.kept_statistics(adopted, state):
+                    recipe = replace(recipe, frozen_statistics=False)
+                adopted = recipe.network_with(data, state)
                 data, questions = preflight.as_trained(adopted.to(device), data)
                 problems += questions or preflight.behaviour(adopted, data, accuracy)
     problems.raise_any()

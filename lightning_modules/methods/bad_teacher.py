@@ -47,7 +47,8 @@ class BadTeacher(GradientUnlearner):
     def on_fit_start(self) -> None:
         super().on_fit_start()
         # In a partial, the network is no submodule.
-        self.ignorant = partial(forward, self.untrained().eval().requires_grad_(False))
+        self.ignorant = partial(forward, network := self.untrained().eval().requires_grad_(False))
+        self.share_prefix(network)
 
     def passes(self, rows: Split) -> list[Pass]:
         count = round(self.retain_share * len(rows.retain))

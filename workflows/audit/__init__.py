@@ -107,6 +107,7 @@ def audit(
             head=recipe.head,
             metric=metric or recipe.metric,
             cached=True,
+            sweeps=outline.sweeps if (outline := recipe.outline(dataset)) else None,
             original_is_plain=case.original_is_plain,
             hint=": raise --max_references" if references == "auto" else ": try --references auto",
         )
