@@ -18,9 +18,10 @@ MOST_ROWS = 1000
 def mia_efficacy(retain: np.ndarray, test: np.ndarray, forget: np.ndarray) -> float:
     """SalUn's score, from confidences: the share of forgotten rows taken for non-members."""
     count = min(len(retain), len(test), MOST_ROWS)
-    x = np.concatenate([retain[:count], test[:count]])[:, None]
-    model = SVC(C=3, gamma="auto").fit(x, np.repeat([1, 0], count))
-    # The input is one number, so a fine grid answers for any number of rows.
+    rows = np.column_stack([np.append(retain[:count], test[:count]), np.repeat([1, 0], count)])
+    # The input is one number, so a fine grid stands for any number of rows.
+    points, weights = np.unique(rows.round(3), axis=0, return_counts=True)
+    model = SVC(C=3, gamma="auto").fit(points[:, :1], points[:, 1], weights)
     grid, inverse = np.unique(forget.round(3), return_inverse=True)
     return float((model.predict(grid[:, None]) == 0)[inverse].mean())
 

@@ -92,6 +92,11 @@ def fit_logistic(
     x: torch.Tensor, target: np.ndarray, start: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Weights, then the bias, of logistic regression with scikit-learn's default penalty."""
+    if 2 * len(x) < x.shape[1]:
+        # The penalty keeps the weights within the span of the rows.
+        basis = torch.block_diag(torch.linalg.qr(x.T).Q, x.new_ones(1, 1))
+        inside = None if start is None else start @ basis
+        return basis @ fit_logistic(x @ basis[:-1, :-1], target, inside)
     if x.shape[1] > NEWTON_WIDTH and not x.is_cuda:
         model = LogisticRegression(max_iter=1000).fit(as_numpy(x.float()), target)
         return x.new_tensor(np.append(model.coef_, model.intercept_))

@@ -106,12 +106,12 @@ def beside_training(data, network, model, request, spec):
     return clock | {"results": [], "note": f"{share:.1%} of {clock['training']:.1f} s of training"}
 
 
-def conv_audit(who, folder, request):
+def conv_audit(who, folder, request, epochs=10):
     data, recipe = setting("cifar10", folder, train_rows=4000, test_rows=1000)
     network = recipe.network | {"init_args": {"channels": [16, 32, 64]}}
     request = Request(classes=[3]) if request == "class" else some_rows(data, 50)
     spec = method("NegGrad", lr=1e-4, epochs=1)
-    return beside_training(data, network, recipe.model | {"epochs": 10}, request, spec)
+    return beside_training(data, network, recipe.model | {"epochs": epochs}, request, spec)
 
 
 def few_records(who, folder):

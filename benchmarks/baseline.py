@@ -48,9 +48,15 @@ def loader(data, rows, batch_size=256, shuffle=False):
             else {}
         )
         return DataLoader(Images(data, rows, shuffle), batch_size, shuffle, **workers)
+    x = data.inputs(rows)
+    columns = [x] if torch.is_tensor(x) else x.tensors()
     return DataLoader(
-        TensorDataset(data.inputs(rows), torch.tensor(data.records.y[rows])), batch_size, shuffle
+        TensorDataset(*columns, torch.tensor(data.records.y[rows])), batch_size, shuffle
     )
+
+
+def moved(columns):
+    return [column.to(DEVICE) for column in columns]
 
 
 def step(optimizer, loss):
@@ -69,8 +75,8 @@ def train(network, data, rows, epochs, batch_size, optimizer, lr, weight_decay=0
     cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     batches = loader(data, rows, batch_size, True)
     for _ in range(epochs):
-        for x, y in batches:
-            step(optimizer, F.cross_entropy(network(x.to(DEVICE)), y.to(DEVICE)))
+        for *x, y in map(moved, batches):
+            step(optimizer, F.cross_entropy(network(*x), y))
         if schedule == "cosine":
             cosine.step()
     return network
@@ -78,7 +84,7 @@ def train(network, data, rows, epochs, batch_size, optimizer, lr, weight_decay=0
 
 @torch.no_grad()
 def outputs(function, data, rows):
-    return torch.cat([function(x.to(DEVICE)).cpu() for x, _ in loader(data, rows)]).numpy()
+    return torch.cat([function(*moved(x)).cpu() for *x, _ in loader(data, rows)]).numpy()
 
 
 def accuracy(network, data, rows):

@@ -48,6 +48,7 @@ def audit(trial, candidates):
     """Classes get `--references auto`, and each candidate stops as it would on its own."""
     steps = looks("auto" if trial.size is None else 6)
     auditor = Auditor(trial.data, trial.originals[0], trial.references(steps[0][0]))
+    auditor.sweeps = trial.recipe.model["epochs"]
     auditor.forest = Undefined("it plays no part in a verdict")
     waiting = {
         name: auditor.controls.get(name) or auditor.observe(network)

@@ -12,6 +12,8 @@ import rivals
 import torch
 import yaml
 from baseline import DEVICE
+from torch import nn
+from torch.utils.data import StackDataset, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
 from vestige import configs, datamodules, lightning_modules
@@ -96,19 +98,58 @@ def test_accuracy(network, data):
     return baseline.accuracy(network.to(DEVICE), data, data.rows.test[:2000])
 
 
-def six_references(who, folder, config, **changes):
-    (data, recipe), clock = setting(config, folder), Clock()
+class Embedded(nn.Module):
+    """A usual network for tables: an embedding for each category, and BatchNorm."""
+
+    def __init__(self):
+        super().__init__()
+        self.tables = nn.ModuleList(nn.Embedding(40, 8) for _ in range(8))
+        layers = [nn.Linear(70, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Dropout(0.1)]
+        layers += [nn.Linear(128, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 2)]
+        self.top = nn.Sequential(*layers)
+
+    def forward(self, codes, numbers):
+        looked_up = [table(codes[:, k]) for k, table in enumerate(self.tables)]
+        return self.top(torch.cat([*looked_up, numbers], 1))
+
+
+def coded_table():
+    """10,000 rows of eight categories and six numbers, as Adult has."""
+    torch.manual_seed(0)
+    codes, numbers = torch.randint(40, (10_000, 8)), torch.randn(10_000, 6)
+    y = (torch.randn(40)[codes].sum(1) + numbers.sum(1) + 2 * torch.randn(10_000) > 0).long()
+    data = datamodules.TorchDataset(train=StackDataset(TensorDataset(codes, numbers), y))
+    model = {"optimizer": "adam", "lr": 1e-3}
+    return data, BuiltInTraining(
+        data={}, network={"class_path": "cases.Embedded"}, model=model, seed=0
+    )
+
+
+def many_references(who, folder, config, count=12, **changes):
+    (data, recipe), clock = setting(config, folder) if config else coded_table(), Clock()
     recipe.model.update(changes)
     data = data.forgetting(fraction=0.2)
     with clock.timing():
         if who == "vestige":
-            networks = [r.network for r in references.references(recipe, data, 6, QUIET)]
+            networks = [r.network for r in references.references(recipe, data, count, QUIET)]
         else:
             networks = [
                 baseline.train(plain_network(recipe, data), data, data.rows.retain, **recipe.model)
-                for _ in range(6)
+                for _ in range(count)
             ]
-    return clock | {"results": [np.mean([test_accuracy(network, data) for network in networks])]}
+    flops = count * recipe.outline(data).flops(networks[0], data)
+    result = np.mean([test_accuracy(network, data) for network in networks])
+    return clock | {"results": [result], "note": share_of_peak(flops / clock["seconds"])}
+
+
+def share_of_peak(rate):
+    square, clock = torch.randn(2000, 2000), Clock()
+    square @ square
+    with clock.timing():
+        for _ in range(3):
+            square @ square
+    peak = 6 * 2000**3 / clock["seconds"]
+    return "" if GPU else f"{rate / peak:.0%} of the matmul peak of {peak / 1e9:.0f} GFLOP/s"
 
 
 def protocol(who, folder, config):
@@ -282,13 +323,9 @@ def conv_training(who, folder):
     if not GPU:
         with FlopCounterMode(display=False) as counter:
             network(data.inputs(data.rows.retain[:2])).sum().backward()
-        square = torch.randn(3000, 3000)
-        for _ in range(3):
-            with clock.timing("matmul"):
-                square @ square
-        rate = counter.get_total_flops() / 2 * len(data.rows.retain) / clock["seconds"]
-        peak = 6 * 3000**3 / clock["matmul"]
-        note = f"{rate / peak:.0%} of the matmul peak of {peak / 1e9:.0f} GFLOP/s"
+        note = share_of_peak(
+            counter.get_total_flops() / 2 * len(data.rows.retain) / clock["seconds"]
+        )
     return clock | {"results": [], "note": note}
 
 

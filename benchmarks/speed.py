@@ -11,34 +11,32 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
+import audits
 import cases
 import numpy as np
 
 BOTH, UNLEARNERS = ("vestige", "baseline"), ("vestige", "torchunlearn")
 # Name: the work, who does it, and how far their results may differ. Most runs differ in seeds.
 CASES = {
-    "references/location30": (
-        partial(cases.six_references, config="mia-defence/location30", epochs=40),
-        BOTH,
-        0.03,
-    ),
-    "references/purchase-32": (
-        partial(cases.six_references, config="mia-defence/1c", epochs=4),
-        BOTH,
-        0.03,
-    ),
-    "references/purchase-64": (
-        partial(
-            cases.six_references,
-            config="mia-defence/1c",
-            epochs=6,
-            batch_size=64,
-            optimizer="adam",
-            lr=1e-3,
-        ),
-        BOTH,
-        0.03,
-    ),
+    **{
+        f"references/{name}-{size}": (
+            partial(cases.many_references, config=config, epochs=epochs, batch_size=size, **more),
+            BOTH,
+            0.03,
+        )
+        for name, config, epochs, more in (
+            ("location30", "mia-defence/location30", 20, {}),
+            ("purchase", "mia-defence/1c", 4, {"optimizer": "adam", "lr": 1e-3}),
+            ("embeddings", None, 3, {}),
+        )
+        for size in (32, 64)
+    },
+    "frozen/resnet": (partial(audits.frozen, job=audits.resnet_job), BOTH, 0.06),
+    "frozen/minilm": (partial(audits.frozen, job=audits.minilm_job), BOTH, 0.06),
+    "conv-audit/records": (partial(audits.conv_audit, request="records"), BOTH[:1], 0),
+    "conv-audit/class": (partial(audits.conv_audit, request="class"), BOTH[:1], 0),
+    "few-records": (audits.few_records, BOTH[:1], 0),
+    "week": (audits.week, BOTH, 0.05),
     "protocol/location30": (
         partial(cases.protocol, config="mia-defence/location30"),
         (*BOTH, "ART"),

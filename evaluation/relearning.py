@@ -22,11 +22,12 @@ from ..networks.running import copy_of, device_of, forward
 from .observe import logits_of
 
 RATE = 1e-4
-SMALLEST_BATCH, BATCH_SIZE = 16, 64
+SMALLEST_BATCH, BATCH_SIZE = 8, 64
 RETAINED_ROWS = 500
 EXAMPLES_PER_CLASS = 5
 SCORED_EPOCHS = (2, 5, 10)
 MOST_SCORED = {"classes": 700, "records": 5000}
+FEWEST_OTHERS = 200
 # Of the rows that the recipe's training goes through.
 SHARE_OF_TRAINING = 0.025
 
@@ -72,7 +73,9 @@ def relearn(
         copies = max(1, round(len(rows) / len(np.unique(records.y[rows])) / EXAMPLES_PER_CLASS))
         examples = per_class(records, data.rows.forget, EXAMPLES_PER_CLASS, "relearn")
         rows = np.concatenate([rows, examples.repeat(copies)])
-        sides = np.flatnonzero(eval_set.probe_target), np.flatnonzero(~eval_set.probe_target)
+        others = max(most * effort.batch_size // BATCH_SIZE, FEWEST_OTHERS)
+        target = eval_set.probe_target
+        sides = np.flatnonzero(target), np.flatnonzero(~target)[:others]
     scored = np.concatenate([side[:most] for side in sides])
 
     student, device = copy_of(network), device_of(network)

@@ -17,7 +17,8 @@ from ..store.hashing import digest
 from .observe import logits_of
 
 SHADOWS = 5
-MOST_REFERENCE_ROWS = 2000
+# Of each reference and side. The forest reads a column for each class, and gains little past this.
+ROWS_A_CLASS, FEWEST_ROWS, MOST_ROWS = 30, 200, 2000
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ def references_as_shadows(
     """Shadows for a forest that scores one part. It learns from the other part's rows."""
     eval_set = eval_set_of(data, "audit" if scored == "monitor" else "monitor")
     members, others = eval_set.rows[eval_set.retain], eval_set.rows[eval_set.unseen_like_retain]
-    count = min(len(members), len(others), MOST_REFERENCE_ROWS)
+    enough = max(ROWS_A_CLASS * data.num_classes, FEWEST_ROWS)
+    count = min(len(members), len(others), enough, MOST_ROWS)
     return [
         Shadow(
             network, *(shuffled(data.records, s, "shadow", k)[:count] for s in (members, others))

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..core.inputs import as_batch
 from .frozen import frozen_layers, frozen_state, in_training
 from .notes import note
 from .running import FAILURES, call, copy_of, evaluating, forward, set_task, task_of
@@ -127,8 +128,8 @@ class Stack(nn.Module):
                 self.joined.set_submodule(name, stacked)
                 self.stacked[name] = stacked
 
-    def forward(self, x: Tensor) -> Tensor:
-        return call(self.joined, x)
+    def forward(self, x: Any) -> Tensor:
+        return call(self.joined, as_batch(x))
 
     def member_state(self, k: int) -> dict[str, Tensor]:
         state = self.joined.state_dict()
