@@ -1,7 +1,7 @@
 """How far a layer's features set the forgotten classes' own training rows apart."""
 
 import numpy as np
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import ridge_regression
 
 from .arrays import Undefined, as_matrix
 from .eval_set import EvalSet, Outputs
@@ -61,8 +61,12 @@ def _scores(x: np.ndarray, labels: np.ndarray, classes: list[int], learned: int)
     targets, scores = labels[:, None] == classes, np.empty((len(x), len(classes)))
     for fold in range(FOLDS):
         known = np.flatnonzero(folds[:learned] != fold)
-        model = Ridge(PENALTY * len(known), copy_X=False).fit(x[known], targets[known] * 1.0)
-        scores[folds == fold] = model.predict(x[folds == fold]).reshape(-1, len(classes))
+        centre, level = x[known].mean(0), targets[known].mean(0)
+        # An estimator's checks of its input take longer than so small a fit.
+        weights = ridge_regression(
+            x[known] - centre, targets[known] - level, PENALTY * len(known), check_input=False
+        )
+        scores[folds == fold] = (x[folds == fold] - centre) @ np.atleast_2d(weights).T + level
     return scores
 
 

@@ -152,9 +152,9 @@ def share_of_peak(rate):
     return "" if GPU else f"{rate / peak:.0%} of the matmul peak of {peak / 1e9:.0f} GFLOP/s"
 
 
-def protocol(who, folder, config):
+def protocol(who, folder, config, **options):
     """The target, the shadows, the forest, and three methods with 30 audited epochs each."""
-    (whole, recipe), clock = setting(config, folder), Clock()
+    (whole, recipe), clock = setting(config, folder, **options), Clock()
     data = whole.forgetting(fraction=0.2)
     eval_set = eval_set_of(data, "monitor")
     if who == "ART":

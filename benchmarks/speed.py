@@ -42,7 +42,11 @@ CASES = {
         (*BOTH, "ART"),
         0.1,
     ),
-    "protocol/purchase": (partial(cases.protocol, config="mia-defence/1c"), (*BOTH, "ART"), 0.05),
+    "protocol/purchase": (
+        partial(cases.protocol, config="mia-defence/1c", first_rows=10_000),
+        (*BOTH, "ART"),
+        0.05,
+    ),
     "full-audit/location30": (
         partial(cases.full_audit, config="mia-defence/location30"),
         BOTH[:1],

@@ -1,6 +1,7 @@
 """Notice which files the user's code opens."""
 
 import os
+import re
 import stat
 import sys
 import time
@@ -18,7 +19,11 @@ SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share", sys.prefix,
 # Such files hold settings as a rule. Any other may hold rows, or what was learned from them.
 SETTINGS = (".cfg", ".conf", ".env", ".ini", ".json", ".log", ".toml", ".txt", ".yaml", ".yml")
 
+# As `tempfile` names its files and folders.
+TEMPORARY = re.compile(r"\btmp\w{8}\b")
+
 _watchers: list[tuple[Opened, int]] = []
+_scratch: list[tuple[set[str], int]] = []
 _on_import: dict[str, Opened] = {}
 
 
@@ -32,6 +37,17 @@ def opened_files() -> Iterator[Opened]:
         yield found
     finally:
         _watchers.pop()
+
+
+@contextmanager
+def scratch_files() -> Iterator[set[str]]:
+    """The user's files that are written meanwhile, or read after that, apart from temporary ones."""
+    listen()
+    _scratch.append((found := set[str](), time.time_ns()))
+    try:
+        yield found
+    finally:
+        _scratch.pop()
 
 
 def opened_on_import(modules: Iterable[str]) -> Opened:
@@ -55,12 +71,6 @@ def users_files(opened: Mapping[str, list[int]]) -> Opened:
     return {name: stamp for name, stamp in opened.items() if stamp and _is_users(name)}
 
 
-def scratch_files(opened: Mapping[str, list[int]], apart_from: Path) -> list[str]:
-    """The user's files that were written meanwhile, or looked for."""
-    new = (Path(name) for name, stamp in opened.items() if not stamp and _is_users(name))
-    return [str(path) for path in new if not path.is_relative_to(apart_from)]
-
-
 def _is_users(name: str) -> bool:
     hidden = name.startswith(f"{Path.home()}{os.sep}.") or "site-packages" in name
     return not (hidden or any(Path(name).is_relative_to(f) for f in SYSTEM if f != "/usr"))
@@ -73,6 +83,11 @@ def _stamp(name: str, flags: int, since: int) -> list[int]:
         if reads and stat.S_ISREG(found.st_mode) and found.st_size and found.st_mtime_ns < since:
             return [found.st_size, found.st_mtime_ns]
     return []
+
+
+def _is_scratch(name: str, flags: int, since: int) -> bool:
+    new = flags & (os.O_WRONLY | os.O_RDWR) or (Path(name).is_file() and not _stamp(name, 0, since))
+    return bool(new) and _is_users(name) and not TEMPORARY.search(name)
 
 
 @cache
@@ -88,7 +103,9 @@ def listen() -> None:
                 own = _on_import.setdefault(frame.f_globals.get("__name__", ""), {})
                 watchers.append((own, time.time_ns()))
             frame = frame.f_back
-        name = os.path.abspath(name) if watchers else name  # noqa: PTH100
+        name = os.path.abspath(name) if watchers or _scratch else name  # noqa: PTH100
+        for names, since in _scratch:
+            names.update([name] * _is_scratch(name, arguments[2], since))
         for found, since in watchers:
             if name not in found:
                 found[name] = _stamp(name, arguments[2], since)

@@ -151,12 +151,11 @@ def _train(recipe: Training, group: list[Job], options: dict[str, Any], name: st
     with ExitStack() as locks:
         for job in group:
             locks.enter_context(cache.lock("models", job.key))
-        missing, tidy = _to_train(group), True
-        with opened_files() as opened:
+        missing = _to_train(group)
+        with opened_files() as opened, scratch_files() as scratch:
             for result in recipe.train(missing, options, name) if missing else ():
-                tidy &= not scratch_files(opened, cache.root())
                 _store(recipe, result, dict(opened), missing)
-    return tidy
+    return all(Path(file).is_relative_to(cache.root()) for file in scratch)
 
 
 def _to_train(group: list[Job]) -> list[Job]:

@@ -46,7 +46,7 @@ class Learner(Settings, LightningModule):
         self.generator, self.meter = torch.Generator(), Meter()
         self.epoch_loss: float | None = None
         self.data: DataModule
-        self._sharding, self._shares = False, ExitStack()
+        self._sharding, self._prefixes = False, ExitStack()
 
     @property
     def trainer(self) -> Trainer:
@@ -133,7 +133,7 @@ class Learner(Settings, LightningModule):
     def share_prefix(self, network: nn.Module) -> None:
         """Until `fit` ends, the network's frozen layers run once a row."""
         if isinstance(self.data, DataModule):
-            self._shares.enter_context(self.data.sharing(network))
+            self._prefixes.enter_context(self.data.sharing(network))
 
     def seed_for(self, *purpose: object) -> int:
         return derive_seed(self.seed, *purpose)
@@ -177,7 +177,7 @@ class Learner(Settings, LightningModule):
                 self.settle_weights()
 
     def teardown(self, stage: str) -> None:
-        self._shares.close()
+        self._prefixes.close()
 
     def on_train_start(self) -> None:
         self._sound = self._copy_of_weights()

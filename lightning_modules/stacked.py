@@ -35,7 +35,7 @@ class StackedClassifier(Classifier):
     def share_prefix(self, network: nn.Module) -> None:
         rows = self.jobs[0][0][:2]
         example = partial(self.data.inputs, np.resize(rows, 2 * len(self.jobs)), self.device)
-        self._shares.enter_context(sharing(network, example))
+        self._prefixes.enter_context(sharing(network, example))
 
     def passes(self, rows: Split) -> list[Pass]:
         orders = []

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from .notes import note, noted
+from .running import Network
 
 
-def keep_frozen(network: nn.Module, start: Mapping[str, Tensor] | None = None) -> nn.Module:
+def keep_frozen(network: Network, start: Mapping[str, Tensor] | None = None) -> Network:
     """From now on, the layers without a trainable weight stay in eval mode, and run once a row.
 
     Their statistics are then never fitted anew, so they must not come from the training rows.

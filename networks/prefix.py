@@ -162,7 +162,7 @@ def _uncounted() -> Iterator[None]:
         yield
 
 
-def _mapped(output: Any, function: Callable[[Tensor], Tensor]) -> Any:
+def _mapped(output: Any, function: Callable[[Tensor], Any]) -> Any:
     if isinstance(output, Mapping):
         # The outputs of Hugging Face's models are dataclasses too, and take keywords only.
         return type(output)(**{name: _mapped(part, function) for name, part in output.items()})

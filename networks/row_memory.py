@@ -62,7 +62,7 @@ def fingerprint(about: object, *tensors: Tensor) -> bytes:
     for tensor in tensors:
         # In the order of its memory, which needs no copy.
         order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
-        hasher.update(_bytes(tensor.permute(order)[None]))
+        hasher.update(_bytes(tensor.permute(order)[None]).data)
     return hasher.digest()
 
 

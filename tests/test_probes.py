@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from vestige.auditing import Undefined, linear_probe_recovery
+from vestige.auditing.probes import fit_logistic
 
 
 def reference_probe():
@@ -54,3 +55,11 @@ def test_too_few_rows_and_mismatched_flags_are_refused():
         linear_probe_recovery(np.eye(20), np.arange(20) < 2)
     with pytest.raises(ValueError, match="one flag"):
         linear_probe_recovery(np.eye(20), np.arange(30) < 10)
+
+
+def test_a_probe_with_more_features_than_rows_has_scikit_learns_weights():
+    x = torch.randn(30, 200, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    target = np.arange(30) < 12
+    theirs = LogisticRegression(tol=1e-8).fit(x.numpy(), target)
+    expected = np.append(theirs.coef_, theirs.intercept_)
+    np.testing.assert_allclose(fit_logistic(x, target), expected, atol=1e-3)

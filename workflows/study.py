@@ -122,7 +122,7 @@ class Cells:
                             "init_args": {"epochs": epochs, "stop_after": None},
                         }
                         runs[label] = runs.get(label) or self._unlearn(
-                            spec, folder / label, curves="accuracy"
+                            spec, folder / label, curves="accuracy", references=0
                         )
             page = self.grid.pages and self.source.seed == self.grid.seeds[0]
             # A method that failed last time and ran now makes this another audit.
