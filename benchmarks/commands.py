@@ -1,55 +1,98 @@
-"""Time each command through the CLI and through Python. Usage: commands.py [DATA_FOLDER]"""
+"""Time each command for each kind of recipe, on a small input and on ten times as much.
 
+Every command gets a process. Its time leaves out the imports, which only the CLI pays each time.
+"""
+
+import argparse
 import contextlib
+import importlib
 import io
+import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
-from vestige.commands.main import main
+ROOT = Path(__file__).resolve().parents[1]
+TABLE = "--data Table --data.path train.csv --data.test_path held_out.csv --data.id row_id"
+CUSTOMERS = f"{TABLE} --data.label churned --data.group customer_id"
+TEXT = "--recipe TextClassifier --recipe.pretrained tiny-bert --recipe.epochs 3 --recipe.lr 3e-3"
+# Kind: the example project that makes its data, and how it is trained.
+KINDS = {
+    "Bare network": ("trees", f"{CUSTOMERS} --network MLP --model.epochs 10"),
+    "Recipe, boosted trees": ("trees", f"{CUSTOMERS} --recipe trees_recipe.Trees"),
+    "LightningCLI": ("photos", "--lightning runs/lightning_logs/version_0/config.yaml"),
+    "TextClassifier": (
+        "reviews",
+        f"{TABLE} --data.label topic --data.text body {TEXT} --recipe.batch_size 32",
+    ),
+}
+VERBS = "train", "adopt", "unlearn", "verify", "audit", "erase"
 
-JOBS = {"digits, a class": ("--config digits", "--forget.classes [8]")}
-if len(sys.argv) > 1:
-    root = Path(sys.argv[1]).resolve()
-    JOBS["Location-30, 20%"] = (
-        f"--config location30 --data.root {root}/dataset_location.tgz",
-        "--forget.fraction 0.2",
-    )
-    JOBS["MNIST, a class"] = (f"--config mnist --data.root {root}/mnist", "--forget.classes [7]")
 
+def child(args):
+    from vestige.commands.main import main
 
-def in_process(args):
+    importlib.import_module(f"vestige.commands.{args[0]}")
+    started = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
         assert main(args) == 0
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(json.dumps([time.perf_counter() - started, peak]))
 
 
-def in_shell(args):
-    subprocess.run(
-        [Path(sys.executable).with_name("vestige"), *args], check=True, capture_output=True
-    )
+def timed(command, project):
+    """The command's own seconds, the process's other seconds, and its peak memory in GB."""
+    env = os.environ | {"VESTIGE_CACHE": "cache", "PYTHONPATH": str(ROOT / "examples" / project)}
+    started = time.perf_counter()
+    arguments = [sys.executable, __file__, "--child", *command.split()]
+    done = subprocess.run(arguments, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    seconds, peak = json.loads(done.stdout.splitlines()[-1])
+    return seconds, time.perf_counter() - started - seconds, peak
 
 
-with contextlib.suppress(SystemExit):
-    in_process(["audit", "--help"])
-print(
-    "| Job | Through | train | adopt | unlearn, cold | unlearn, again | audit |\n"
-    "|---|---|--:|--:|--:|--:|--:|"
-)
-for job, (training, request) in JOBS.items():
-    for route, run in (("Python", in_process), ("CLI", in_shell)):
-        with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
-            os.environ["VESTIGE_CACHE"], cells = f"{work}/cache", []
-            for command in (
-                f"train {training} --out a",
-                f"adopt {training} --weights a/weights.pt --out b",
-                f"unlearn --original a --model FineTune --model.lr 0.05 {request} --out c",
-                f"unlearn --original a --model SFTC --model.lr 0.0003 {request} --out d",
-                "audit c --out e",
-            ):
-                started = time.perf_counter()
-                run(command.split())
-                cells.append(f"{time.perf_counter() - started:.1f}")
-        print(f"| {job} | {route} |", " | ".join(cells), "|", flush=True)
+def make(project, scale):
+    sys.path.append(str(ROOT / "tests"))
+    import toy_projects as toys
+
+    sizes = {name: scale * getattr(toys, name) for name in ("TRAIN_PEOPLE", "HELD_OUT_PEOPLE")}
+    sizes["IMAGES"] = {split: scale * count for split, count in toys.IMAGES.items()}
+    with mock.patch.multiple(toys, **sizes), contextlib.redirect_stdout(io.StringIO()):
+        getattr(toys, project)(Path.cwd())
+
+
+def measure(project, training):
+    yield timed(f"train {training} --out a", project)
+    model = next(path for path in Path("a").iterdir() if path.stem in ("weights", "model"))
+    for command in (
+        f"adopt {training} --weights {model} --out b",
+        "unlearn --original a --forget.ids [1,2,3,4,5,6,7,8,9,10] --out c",
+        "verify c",
+        "audit c --out d",
+        "erase c --yes",
+    ):
+        yield timed(command, project)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="*", choices=KINDS, default=KINDS)
+    parser.add_argument("--scales", nargs="*", type=int, default=[1, 10])
+    args = parser.parse_args()
+    print("| Kind | Size |", " | ".join(VERBS), "| Start-up | Memory |\n|---|" + "--:|" * 9)
+    for kind in args.only:
+        for scale in args.scales:
+            with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
+                make(KINDS[kind][0], scale)
+                seconds, start, peak = zip(*measure(*KINDS[kind]), strict=True)
+            cells = " | ".join(f"{one:.1f}" for one in (*seconds, sum(start) / len(start)))
+            print(f"| {kind} | {scale}× | {cells} | {max(peak):.1f} GB |", flush=True)
+
+
+if __name__ == "__main__":
+    child(sys.argv[2:]) if sys.argv[1:2] == ["--child"] else main()

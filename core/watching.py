@@ -41,7 +41,7 @@ def opened_files() -> Iterator[Opened]:
 
 @contextmanager
 def scratch_files() -> Iterator[set[str]]:
-    """The user's files that are written meanwhile, or read after that, apart from temporary ones."""
+    """The user's files that are seen to be written meanwhile, apart from temporary ones."""
     listen()
     _scratch.append((found := set[str](), time.time_ns()))
     try:

@@ -123,6 +123,8 @@ def train_all(
     for rows, seed in pairs:
         if (same := digest(rows)) not in known:
             own = recipe.prepared(data.training_on(rows))
+            # A job may be sent to another process, and a Trainer cannot.
+            own.trainer = None
             known[same] = own, digest(recipe.key(own, device))
         jobs.append(Job(known[same][0], seed, [known[same][1], seed]))
     rank, ranks = placement(options)

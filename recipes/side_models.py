@@ -1,5 +1,6 @@
 """The built-in training of models that are no run of their own. Small ones share a stack."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,8 @@ def train(
     else:
         members = [(job.data.rows.retain, job.seed) for job in jobs]
         module = StackedClassifier(stacked, jobs=members, seed=0, **recipe.model)
-    fit(side_trainer(learning_options(recipe.trainer) | options, title), module, jobs[0].data)
+    trainer = side_trainer(learning_options(recipe.trainer) | options, title)
+    fit(trainer, module, copy.copy(jobs[0].data))
     if module.diverged:
         raise RunError(f"{title} diverged, so the training recipe is unstable. Lower its rate.")
     for k, (job, network) in enumerate(zip(jobs, networks, strict=True)):

@@ -145,7 +145,7 @@ def _write_images(root):
     y, x = np.mgrid[:16, :16]
     axes = {"columns": x, "rings": np.hypot(x - 7.5, y - 7.5), "rows": y}
     names = list(axes)
-    for split, count in [("train", 300), ("test", 150)]:
+    for split, count in IMAGES.items():
         for i in range(count):
             label = names[i % len(names)]
             drawn = rng.choice(names) if rng.random() < 0.2 else label
