@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..datamodules import Pass, Split
+from ..datamodules import DataModule, Pass, Split
 from ..networks.running import call, device_of, evaluating
 from ..networks.taps import INPUT, find_head, hooked, weighted_layers
 from .classifier import Optimizer
@@ -55,6 +55,8 @@ class QuickUnlearner(GradientUnlearner):
 
     # The share of the recipe's sweeps that it takes, and the fewest.
     budget: ClassVar[tuple[float, float]] = (0.27, 0)
+    # With fewer steps it falls well short, so it takes these unless the recipe itself takes fewer.
+    least_steps: ClassVar[int] = 150
     repeatable_step = True
     needs_untrained = True
 
@@ -69,6 +71,12 @@ class QuickUnlearner(GradientUnlearner):
     def check(self) -> None:
         super().check()
         self.require_positive("sweeps", "stride", "pace")
+
+    def accept(self, data: DataModule) -> None:
+        super().accept(data)
+        if self.outline and self.sweeps and not self.was_given("sweeps"):
+            enough = round(self.least_steps * self._batch / len(data.rows.retain), 3)
+            self.sweeps = max(self.sweeps, min(enough, self.outline.sweeps))
 
     def prepare(self) -> None:
         self.given = given_weights(self.untrained(), self.untrained("another"))

@@ -82,5 +82,6 @@ def test_a_study_gives_the_same_table_twice(original, tmp_path):
     first, second = ((tmp_path / name / "results.md").read_text("utf-8") for name in "ab")
     assert first == second
     assert "| references |" in first
-    cost = manifest(tmp_path / "a/model/seed-0/eight/FastRetrain")["cost"]
-    assert 0.25 < cost["share_of_retrain"] < 0.33
+    fast = manifest(tmp_path / "a/model/seed-0/eight/FastRetrain")
+    share = fast["method"]["init_args"]["sweeps"] / 8
+    assert fast["cost"]["share_of_retrain"] == pytest.approx(share, rel=0.1)

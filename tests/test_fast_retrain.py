@@ -107,7 +107,7 @@ def test_it_trains_a_recipes_network_on_new_preprocessing_whatever_load_kept(her
     assert vestige(FAST) == vestige("verify clean") == 0
     result = manifest(here / "clean")
     assert result["exact"]
-    assert result["method"]["init_args"]["sweeps"] == pytest.approx(0.27 * 20)
+    assert 0.27 * 20 <= result["method"]["init_args"]["sweeps"] <= 20
     old, new = (
         own_recipes.Neural().load(here / f"{run}/model.joblib") for run in ("original", "clean")
     )
@@ -125,3 +125,11 @@ def test_a_recipe_without_a_network_is_refused(here, refused):
     own_recipes.write_tables(here)
     assert vestige("train", DATA, "--recipe own_recipes.Balanced --out original") == 0
     assert "`expose` and `untrained`" in refused(FAST)
+
+
+@pytest.mark.parametrize(("epochs", "steps"), [(100, 27 * 25), (10, 150), (2, 50)])
+def test_it_takes_enough_steps_but_no_more_than_the_recipe(epochs, steps):
+    data = Digits(train_rows=505).forgetting(fraction=0.01)
+    method = FastRetrain(conv(), outline=Outline(epochs, 20))
+    method.accept(data)
+    assert method.sweeps * len(data.rows.retain) / 20 == pytest.approx(steps, rel=0.01)

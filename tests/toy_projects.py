@@ -13,6 +13,7 @@ import pandas as pd
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 TABLES = ["--train", "train.csv", "--held-out", "held_out.csv"]
 TRAIN_PEOPLE, HELD_OUT_PEOPLE, ROWS_EACH = 200, 134, 3
+IMAGES = {"train": 300, "test": 150}
 TOPIC_WORDS = {
     "delivery": ["late", "parcel", "courier", "shipping", "arrived", "tracking", "box", "delayed"],
     "price": ["cheap", "expensive", "discount", "refund", "cost", "bargain", "value", "fee"],

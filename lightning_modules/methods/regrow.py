@@ -20,6 +20,7 @@ class Regrow(QuickUnlearner):
 
     blind = True
     budget = (0.17, 2)
+    least_steps = 100
     search = {"stride": (0.01, 0.2), "pace": (0.02, 0.5), "keep": (0.1, 1)}
     needs_head = True
 
