@@ -1,19 +1,24 @@
 """Whole deletions and audits to be timed, in the form of `cases`."""
 
+import io
+import subprocess
+import sys
 import tarfile
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import baseline
 import numpy as np
 import pandas as pd
 import torch
-from cases import QUIET, Clock, clusters, plain_network, setting
+from cases import QUIET, Clock, clusters, plain_network, setting, test_accuracy
 from frozen_baseline import Frozen
 from torch.nn import functional as F
 
 from vestige import datamodules
 from vestige.datamodules import Request
+from vestige.evaluation import side_by_side
 from vestige.evaluation.references import references
 from vestige.networks import prefix
 from vestige.recipes.trained import Trained
@@ -21,6 +26,7 @@ from vestige.workflows import audit, train, unlearn
 
 RESNET, MINILM = "timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2"
 BACKBONE = ["conv1", "bn1", "layer1", "layer2", "layer3", "layer4"]
+RELEASE = "8672f59"
 ATTEST = "Public weights, which were not trained on these rows."
 
 
@@ -123,6 +129,16 @@ def few_records(who, folder):
     return beside_training(data, network, {"epochs": 10}, some_rows(data, 50), spec)
 
 
+def unstacked(who, folder):
+    """Six small convolutional references, side by side or one after another."""
+    (data, recipe), clock = setting("mnist", folder, train_rows=12_000), Clock()
+    if who != "vestige":
+        side_by_side.LEAST_SECONDS = np.inf
+    with clock.timing():
+        found = references(recipe, data, 6, QUIET)
+    return clock | {"results": [np.mean([test_accuracy(one.network, data) for one in found])]}
+
+
 def week(who, folder):
     """Five records leave. The user's script trains again, scores, and saves."""
     (data, recipe), clock = setting("cifar10", folder, train_rows=4000, test_rows=2000), Clock()
@@ -141,3 +157,25 @@ def week(who, folder):
             found = baseline.accuracy(model, data, data.rows.test)
             torch.save(model.state_dict(), out / "model.pt")
     return clock | {"results": [found]}
+
+
+def demo(who, folder):
+    """`make demo` with its start-up, against the same at version 0.1."""
+    clock, out, root = Clock(), Path(tempfile.mkdtemp()), Path(__file__).parents[1]
+    if who != "vestige":
+        archive = subprocess.check_output(
+            ["git", "archive", "--prefix=vestige/", RELEASE], cwd=root
+        )
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(out, filter="data")
+    program = [
+        sys.executable,
+        "-c",
+        "from vestige.commands.main import main; exit(main())",
+        "study",
+    ]
+    run = partial(subprocess.run, cwd=out, check=True, capture_output=True)
+    run([*program, "--help"])
+    with clock.timing():
+        run([*program, "--config", "quickstart", "--out", "study"])
+    return clock | {"results": []}

@@ -36,6 +36,8 @@ CASES = {
     "conv-audit/records": (partial(audits.conv_audit, request="records"), BOTH[:1], 0),
     "conv-audit/class": (partial(audits.conv_audit, request="class"), BOTH[:1], 0),
     "few-records": (audits.few_records, BOTH[:1], 0),
+    "demo": (audits.demo, ("vestige", "version 0.1"), 0),
+    "unstacked": (audits.unstacked, ("vestige", "in turn"), 0.01),
     "week": (audits.week, BOTH, 0.05),
     "protocol/location30": (
         partial(cases.protocol, config="mia-defence/location30"),
