@@ -54,9 +54,8 @@ def main():
         for row in one["rows"]
     )
     counts = dict.fromkeys(["models", "relearning accuses", "residual", "consistent"], "sum")
-    print(
-        rows.groupby(["request", "model", "attack"]).agg(counts | {"largest z": "median"}).round(1)
-    )
+    found = rows.groupby(["request", "model", "attack"]).agg(counts | {"largest z": "median"})
+    print(found.round(1).to_string())
 
 
 if __name__ == "__main__":

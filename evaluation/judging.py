@@ -16,6 +16,7 @@ from ..core.inputs import same_inputs
 from ..datamodules import DataModule
 from ..lightning_modules.outcome import Outcome, same_parameters
 from ..lightning_modules.refitting import running_statistics
+from ..networks.frozen import with_statistics
 from ..networks.notes import noted
 from ..recipes.model import RecipeModel
 from ..store.ledger import Ledger
@@ -198,8 +199,12 @@ def _keeps_statistics(network: nn.Module, auditor: Auditor) -> bool:
     if auditor.original is None:
         return False
 
+    # Where a reference can tell, nothing rests on a layer being called frozen.
+    layers = with_statistics if auditor.references else running_statistics
+    theirs = layers(auditor.original)
+
     def unchanged(model: nn.Module) -> set[str]:
-        ours, theirs = running_statistics(model), running_statistics(auditor.original)  # type: ignore[arg-type]
+        ours = layers(model)
         means = ((k, ours[k].running_mean, theirs[k].running_mean) for k in ours if k in theirs)
         return {name for name, a, b in means if torch.equal(a, b.to(a))}  # type: ignore[arg-type, union-attr]
 

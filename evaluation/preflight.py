@@ -79,6 +79,22 @@ def starts_untrained(fresh: nn.Module, state: dict[str, torch.Tensor]) -> list[s
     ]
 
 
+def stayed_frozen(fresh: nn.Module, other: nn.Module, state: dict[str, torch.Tensor]) -> list[str]:
+    """`other` is new too, from another seed. Half precision may have rounded the saved weights."""
+    trained = [
+        name
+        for name, weight in fresh.named_parameters()
+        if not weight.requires_grad and torch.equal(weight, other.get_parameter(name))
+        if not torch.allclose(weight, state[name].to(weight), rtol=0.01, atol=1e-6)
+    ]
+    if not trained:
+        return []
+    return [
+        f"The weights {listing(trained, 3)} are frozen, but differ from those that training starts "
+        "from. Freeze only layers that were never trained, and check --pretrained."
+    ]
+
+
 def kept_statistics(fresh: nn.Module, state: dict[str, torch.Tensor]) -> bool:
     """Whether training left the frozen layers' statistics as a new network has them."""
     return frozen_layers(keep_frozen(copy.copy(fresh), state)) == frozen_layers(fresh)

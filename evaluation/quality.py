@@ -39,17 +39,15 @@ def compare_quality(
     device: torch.device,
     retrained: bool,
 ) -> dict[str, Quality]:
-    """On the held-out rows of the classes that stay. Only a retrain is sure to name no other."""
+    """On the held-out rows of the classes that stay. For a retrain, `before` may name no other."""
     test, labels = data.rows.test, data.records.y
     rows = sample(
         data.records, test[~np.isin(labels[test], data.rows.removed_classes)], MOST_ROWS, "quality"
     )
-    old, new = (
-        _logits(network, data, rows, device)
-        if retrained
-        else logits_on(device, network, data, rows)
-        for network in (before, after)
+    old = (
+        _logits(before, data, rows, device) if retrained else logits_on(device, before, data, rows)
     )
+    new = logits_on(device, after, data, rows)
     allowed, found = _for_less_data(data.rows, data.rows.history()[-2]), {}
     for name in measures(metric) if len(set(labels[rows])) > 1 and np.isfinite(new).all() else ():
         was, now, error = difference(name, old, new, labels[rows])

@@ -206,7 +206,7 @@ def examine_start(
         found = "already tell training rows from held-out ones"
     elif attest:
         # The last test is the dearest, and the statement answers whatever it finds.
-        found = "are given, and not drawn at random"
+        found = "hold values that no seed changes"
     elif trial.separates_classes(start, given):
         found = "already hold features that tell these classes apart"
     else:

@@ -83,6 +83,8 @@ class QuickUnlearner(GradientUnlearner):
         x = self.example(self.data)
         order = list(weighted_layers(self.network, x))
         head = find_head(self.network, x, self.head) or order[-1]
+        # Its classes may be another task's, so a head that came with the weights must move freely.
+        self.given.discard(f"{head}.weight")
         self.boosts = {f"{order[0]}.weight": max(1, SMALL_INPUTS / self._input_size(order[0]))}
         layers = [self.network.get_submodule(head)]
         layers += [

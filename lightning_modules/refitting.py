@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from ..datamodules import Batch, DataModule
 from ..datamodules.preprocessing import Preprocessing
 from ..networks import evaluating, preprocessing_of
-from ..networks.frozen import in_training
+from ..networks.frozen import in_training, with_statistics
 from ..networks.notes import note
 from ..networks.running import call, copy_of, device_of, forward
 from ..networks.taps import INPUT, hooked, plain_weight
@@ -20,11 +20,8 @@ from ..networks.taps import INPUT, hooked, plain_weight
 def running_statistics(network: nn.Module) -> dict[str, _NormBase]:
     """The normalisation layers that remember their training rows."""
     with evaluating(network):
-        return {
-            name: layer
-            for name, layer in in_training(network).named_modules()
-            if isinstance(layer, _NormBase) and layer.track_running_stats and layer.training
-        }
+        layers = with_statistics(in_training(network))
+        return {name: layer for name, layer in layers.items() if layer.training}
 
 
 def refit_statistics(network: nn.Module, batches: Iterable[Batch]) -> None:

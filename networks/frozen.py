@@ -50,16 +50,16 @@ def in_training(network: nn.Module) -> nn.Module:
     return network
 
 
-def has_frozen_statistics(network: nn.Module) -> bool:
-    layers = (inner for layer in frozen_layers(network).values() for inner in layer.modules())
-    return any(isinstance(layer, _NormBase) and layer.track_running_stats for layer in layers)
+def with_statistics(network: nn.Module, prefix: str = "") -> dict[str, _NormBase]:
+    """The normalisation layers that keep running statistics."""
+    layers = network.named_modules(prefix=prefix)
+    return {n: m for n, m in layers if isinstance(m, _NormBase) and m.track_running_stats}
 
 
 def _moved(name: str, layer: nn.Module, start: Mapping[str, Tensor]) -> bool:
     return any(
         key not in start or not torch.equal(value, start[key].to(value))
-        for inner, norm in layer.named_modules(prefix=name)
-        if isinstance(norm, _NormBase)
+        for inner, norm in with_statistics(layer, name).items()
         for key, value in norm.named_buffers(inner)
         if value.is_floating_point()
     )

@@ -22,9 +22,10 @@ from ..core.settings import Settings, Spec, import_class, instantiate
 from ..core.task import Activation
 from ..core.watching import Opened, opened_files
 from ..datamodules import DataModule, Table
+from ..datamodules.sampling import sample
 from ..lightning_modules import Retrain, Unlearner
 from ..lightning_modules.cost import Outline
-from ..networks.frozen import has_frozen_statistics, keep_frozen
+from ..networks.frozen import frozen_layers, keep_frozen, with_statistics
 from ..networks.running import has_layers
 from ..store.code import code_digest
 from ..store.files import PARTIAL
@@ -207,9 +208,10 @@ class OwnTraining(Training):
 
     def _wrap(self, code: Recipe, model: Any, data: DataModule, source: str = "") -> RecipeModel:
         network = keep_frozen(RecipeModel(code, model, data, source, self.activation))
-        if has_frozen_statistics(network):
-            # Only the untrained model can show that `fit` leaves them alone.
-            start = self._untrained(data, 0)
+        if any(map(with_statistics, frozen_layers(network).values())):
+            # Only an untrained model, made for other rows, shows that they come from no rows.
+            half = sample(data.records, data.rows.retain, len(data.rows.retain) // 2 + 1, "frozen")
+            start = self._untrained(data.training_on(half), 0)
             keep_frozen(network, start.state_dict() if start else {})
         return network
 

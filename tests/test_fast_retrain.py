@@ -39,9 +39,9 @@ def test_orthogonalising_comes_near_the_polar_factor_at_its_stated_cost(shape):
 
 
 def test_it_beats_the_recipe_cut_short_within_a_third_of_the_operations():
-    outline = Outline(15, 32)
+    outline = Outline(21, 32)
     fast = fit(FastRetrain(conv(), outline=outline, seed=0), REQUEST)
-    short = fit(Retrain(conv(), epochs=4, batch_size=32, schedule="cosine", seed=0), REQUEST)
+    short = fit(Retrain(conv(), epochs=6, batch_size=32, schedule="cosine", seed=0), REQUEST)
     assert fast.hidden
     assert fast.meter.flops <= 0.33 * outline.flops(fast.network, REQUEST)
     ours, theirs = (accuracy_on(one.network, REQUEST, REQUEST.rows.test) for one in (fast, short))

@@ -11,15 +11,18 @@ from vestige.core.inputs import Inputs
 from vestige.datamodules import Digits
 from vestige.datamodules.eval_sets import eval_set_of
 from vestige.evaluation.observe import read
+from vestige.evaluation.preflight import accuracy_on
 from vestige.evaluation.references import train_all
 from vestige.evaluation.relearning import Effort, relearn
-from vestige.lightning_modules import Classifier, FineTune, LastLayers
+from vestige.lightning_modules import Classifier, FastRetrain, FineTune, LastLayers
 from vestige.networks import Taps, keep_frozen, prefix, row_memory
 from vestige.networks.frozen import frozen_layers, in_training
 from vestige.networks.prefix import sharing
 from vestige.networks.running import SHORTCUTS, call, call_plainly
-from vestige.recipes import BuiltInTraining
+from vestige.recipes import BuiltInTraining, OwnTraining, Recipe
 from vestige.recipes.trained import Trained
+from vestige.recipes.training import Job
+from vestige.workflows import judge
 
 DATA = Digits(train_rows=200, test_rows=100)
 X = DATA.inputs(DATA.rows.train[:40])
@@ -221,3 +224,61 @@ def test_relearning_trains_a_frozen_weight_only_where_a_model_has_changed_it():
     assert agree()
     unrelated = [nn.Linear(2, 2).requires_grad_(False) for _ in range(2)]
     assert not Effort.of(None, unrelated).fixed
+
+
+def adapted(x):
+    network = Net()
+    network.stem(x)
+    return network.eval()
+
+
+class Backbone(Recipe):
+    def __init__(self, adapts: bool):
+        self.adapts = adapts
+
+    def untrained(self, rows, seed):
+        return adapted(self.expose(None, rows)[1]) if self.adapts else Net().eval()
+
+    fit = untrained
+
+    def expose(self, model, rows):
+        return model, torch.stack([x for x, _ in rows])
+
+    def logits(self, model, rows):
+        return model(self.expose(model, rows)[1])
+
+
+@pytest.mark.parametrize("adapts", [False, True])
+def test_statistics_that_a_recipe_takes_from_its_rows_are_not_frozen(adapts):
+    spec = {"class_path": f"{__name__}.Backbone", "init_args": {"adapts": adapts}}
+    (result,) = OwnTraining(data={}, recipe=spec, seed=0).train([Job(DATA, 0)], {}, "")
+    assert ("network.stem" in frozen_layers(result.network)) != adapts
+
+
+def test_the_audit_finds_the_originals_statistics_in_a_layer_that_is_called_frozen():
+    data, original = (
+        DATA.forgetting(fraction=0.2),
+        keep_frozen(adapted(DATA.inputs(DATA.rows.train))),
+    )
+    method = fit(FineTune(copy.deepcopy(original), lr=0.01, epochs=1), data)
+    for reference, faults in ((adapted(data.inputs(data.rows.retain)), 1), (original, 0)):
+        found = judge(method.network, data, original, [reference])["faults"]
+        assert sum("BatchNorm" in fault["reason"] for fault in found) == faults
+
+
+def test_a_layer_that_was_trained_cannot_be_adopted_as_frozen(here, refused):
+    network = Net()
+    network.body.requires_grad_()
+    fit(Classifier(network, epochs=1, lr=0.01), Digits())
+    torch.save(network.state_dict(), "mine.pt")
+    training = f"--data Digits --network {__name__}.Net --weights mine.pt --out a"
+    assert "body.0.weight" in refused("adopt", training)
+
+
+def test_fast_retrain_overcomes_a_pretrained_head_for_other_classes():
+    start = keep_frozen(Net())
+    fit(Classifier(start, epochs=8, lr=0.01, seed=0), Digits())
+    start.head.weight.data = start.head.weight.data.roll(1, 0)
+    data = Digits().forgetting(fraction=0.02)
+    method = FastRetrain(copy.deepcopy(start), fresh=lambda: copy.deepcopy(start), seed=0)
+    assert accuracy_on(fit(method, data).network, data, data.rows.test) > 0.8

@@ -15,6 +15,7 @@ from ..evaluation import own_models, preflight
 from ..evaluation.quality import utility_of
 from ..lightning_modules import Classifier
 from ..networks import find_taps
+from ..networks.frozen import frozen_layers
 from ..networks.running import has_layers
 from ..networks.taps import find_head
 from ..recipes import BuiltInTraining, OwnTraining, Training
@@ -120,6 +121,8 @@ def _built_in(
                 recipe.check_network(adopted, data)
             if readable and not unfit:
                 problems += preflight.starts_untrained(adopted, state)
+                if frozen_layers(adopted):
+                    problems += preflight.stayed_frozen(adopted, recipe.new_network(data, 1), state)
                 if not preflight.kept_statistics(adopted, state):
                     recipe = replace(recipe, frozen_statistics=False)
                 adopted = recipe.network_with(data, state)
