@@ -12,7 +12,6 @@ import rivals
 import torch
 import yaml
 from baseline import DEVICE
-from torch import nn
 from torch.utils.data import StackDataset, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -98,21 +97,6 @@ def test_accuracy(network, data):
     return baseline.accuracy(network.to(DEVICE), data, data.rows.test[:2000])
 
 
-class Embedded(nn.Module):
-    """A usual network for tables: an embedding for each category, and BatchNorm."""
-
-    def __init__(self):
-        super().__init__()
-        self.tables = nn.ModuleList(nn.Embedding(40, 8) for _ in range(8))
-        layers = [nn.Linear(70, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Dropout(0.1)]
-        layers += [nn.Linear(128, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 2)]
-        self.top = nn.Sequential(*layers)
-
-    def forward(self, codes, numbers):
-        looked_up = [table(codes[:, k]) for k, table in enumerate(self.tables)]
-        return self.top(torch.cat([*looked_up, numbers], 1))
-
-
 def coded_table():
     """10,000 rows of eight categories and six numbers, as Adult has."""
     torch.manual_seed(0)
@@ -121,7 +105,7 @@ def coded_table():
     data = datamodules.TorchDataset(train=StackDataset(TensorDataset(codes, numbers), y))
     model = {"optimizer": "adam", "lr": 1e-3}
     return data, BuiltInTraining(
-        data={}, network={"class_path": "cases.Embedded"}, model=model, seed=0
+        data={}, network={"class_path": "embedded.Embedded"}, model=model, seed=0
     )
 
 

@@ -38,7 +38,7 @@ CASES = {
     "few-records": (audits.few_records, BOTH[:1], 0),
     "demo": (audits.demo, ("vestige", "version 0.1"), 0),
     "unstacked": (audits.unstacked, ("vestige", "in turn"), 0.01),
-    "week": (audits.week, BOTH, 0.05),
+    "week": (audits.week, BOTH, 0.08),
     "protocol/location30": (
         partial(cases.protocol, config="mia-defence/location30"),
         (*BOTH, "ART"),

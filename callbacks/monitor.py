@@ -14,6 +14,7 @@ from torch import nn
 from ..auditing import EvalSet, Metrics, Outputs
 from ..auditing.metrics import accuracy_metrics, leave_one_out, mean_metrics
 from ..core.errors import InputError
+from ..core.threads import torch_threads_only
 from ..datamodules import DataModule, FromLightning
 from ..datamodules.datasets.loaders import watches_validation
 from ..datamodules.eval_sets import Part, eval_set_of
@@ -150,6 +151,7 @@ class Monitor:
         unseen = not watches_validation(self.trainer)
         return FromLightning(own, validation_unseen=unseen, network=self.network)
 
+    @torch_threads_only()
     def _measure(self, outputs: Outputs, retrains: Sequence[Outputs]) -> Metrics:
         metrics = accuracy_metrics(self.eval_set, outputs)
         for audit in self.audits:

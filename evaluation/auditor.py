@@ -32,6 +32,7 @@ from ..auditing.utility import levels, utility_metrics
 from ..auditing.verdict import Judgement, decide
 from ..core.errors import InputError
 from ..core.progress import Progress
+from ..core.threads import torch_threads_only
 from ..datamodules import DataModule
 from ..datamodules.eval_sets import eval_set_of
 from ..networks import Taps, find_taps
@@ -211,6 +212,7 @@ class Auditor:
     def doubt(self, *reasons: str | None) -> None:
         self.doubts = [*self.doubts, *filter(None, reasons)]
 
+    @torch_threads_only()
     def findings(self, outputs: Outputs, extra: Sequence[Test] = ()) -> Findings:
         original, tests = self.controls.get("original"), [*self.tests, *extra]
         return outputs.remember(
@@ -233,6 +235,7 @@ class Auditor:
         reading = mirage_reading(metrics, level)
         return {"metrics": dict(metrics), "absent": metrics.absent, "mirage": reading}
 
+    @torch_threads_only()
     def _trace(self, outputs: Outputs, others: Sequence[Outputs]) -> Metrics:
         return trace_metrics(self.eval_set, outputs, self.controls.get("original"), others)
 
@@ -281,6 +284,7 @@ class Auditor:
         with moved([shadow.network for shadow in shadows], self.device):
             return fit_forest(self.data, shadows, self.cached)
 
+    @torch_threads_only()
     def metrics(self, outputs: Outputs, others: Sequence[Outputs]) -> Metrics:
         eval_set, original = self.eval_set, self.controls.get("original")
         metrics = self._quality(outputs)
