@@ -10,6 +10,7 @@ import io
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -45,9 +46,9 @@ def child(args):
     print(json.dumps([time.perf_counter() - started, peak]))
 
 
-def timed(command, project):
+def timed(command):
     """The command's own seconds, the process's other seconds, and its peak memory in GB."""
-    env = os.environ | {"VESTIGE_CACHE": "cache", "PYTHONPATH": str(ROOT / "examples" / project)}
+    env = os.environ | {"VESTIGE_CACHE": "cache"}
     started = time.perf_counter()
     arguments = [sys.executable, __file__, "--child", *command.split()]
     done = subprocess.run(arguments, env=env, capture_output=True, text=True, check=False)
@@ -64,10 +65,11 @@ def make(project, scale):
     sizes["IMAGES"] = {split: scale * count for split, count in toys.IMAGES.items()}
     with mock.patch.multiple(toys, **sizes), contextlib.redirect_stdout(io.StringIO()):
         getattr(toys, project)(Path.cwd())
+    shutil.copytree(ROOT / "examples" / project, Path.cwd(), dirs_exist_ok=True)
 
 
-def measure(project, training):
-    yield timed(f"train {training} --out a", project)
+def measure(training):
+    yield timed(f"train {training} --out a")
     model = next(path for path in Path("a").iterdir() if path.stem in ("weights", "model"))
     for command in (
         f"adopt {training} --weights {model} --out b",
@@ -76,7 +78,7 @@ def measure(project, training):
         "audit c --out d",
         "erase c --yes",
     ):
-        yield timed(command, project)
+        yield timed(command)
 
 
 def main():
@@ -89,7 +91,7 @@ def main():
         for scale in args.scales:
             with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
                 make(KINDS[kind][0], scale)
-                seconds, start, peak = zip(*measure(*KINDS[kind]), strict=True)
+                seconds, start, peak = zip(*measure(KINDS[kind][1]), strict=True)
             cells = " | ".join(f"{one:.1f}" for one in (*seconds, sum(start) / len(start)))
             print(f"| {kind} | {scale}× | {cells} | {max(peak):.1f} GB |", flush=True)
 

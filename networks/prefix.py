@@ -42,10 +42,10 @@ def sharing(network: nn.Module, example: Callable[[], Any]) -> Iterator[None]:
     if owner is None or owner in SHORTCUTS or not next(owner.parameters()).is_cpu:
         yield
         return
-    with _uncounted(), evaluating(owner):
-        prefix = _prefix_of(owner, example())
-    if prefix.gate:
-        SHORTCUTS[owner] = Shortcut(owner, prefix)
+    # Some layers take no hooks, such as scripted ones.
+    with suppress(*FAILURES), _uncounted(), evaluating(owner):
+        if (prefix := _prefix_of(owner, example())).gate:
+            SHORTCUTS[owner] = Shortcut(owner, prefix)
     try:
         yield
     finally:
@@ -91,6 +91,7 @@ class Shortcut:
     def applies(self, x: Any) -> bool:
         return not (
             getattr(x, "requires_grad", False)
+            or _row_shape(x) != _row_shape(self.prefix.example)
             or torch.is_autocast_enabled("cpu")
             or any(layer.training for layer in self.frozen)
             or any(weight.requires_grad for weight in self.weights)
@@ -169,11 +170,15 @@ def _mapped(output: Any, function: Callable[[Tensor], Any]) -> Any:
     return apply_to_collection(output, Tensor, function)
 
 
+def _row_shape(x: Any) -> tuple[int, ...] | None:
+    """None for padded text, which may have any length."""
+    return None if len(rows_and_tokens(x)) > 1 else x.shape[1:]
+
+
 def _prefix_of(network: nn.Module, x: Any) -> Prefix:
     layers = frozen_layers(network).values()
     state = [value for layer in layers for value in (*layer.parameters(), *layer.buffers())]
-    shape = None if len(rows_and_tokens(x)) > 1 else x.shape[1:]
-    key = fingerprint([list(frozen_layers(network)), shape, torch.get_num_threads()], *state)
+    key = fingerprint([list(frozen_layers(network)), _row_shape(x), torch.get_num_threads()], *state)
     found = _known.pop(key, None)
     if found is None or _opening(network, found.example)[0] != found.opening:
         found = _find(network, x)

@@ -282,3 +282,19 @@ def test_fast_retrain_overcomes_a_pretrained_head_for_other_classes():
     data = Digits().forgetting(fraction=0.02)
     method = FastRetrain(copy.deepcopy(start), fresh=lambda: copy.deepcopy(start), seed=0)
     assert accuracy_on(fit(method, data).network, data, data.rows.test) > 0.8
+
+
+class Pooled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.Linear(600, 600).requires_grad_(False), nn.Linear(600, 2)
+
+    def forward(self, x):
+        return self.head((self.body(x) * x).mean(1))
+
+
+def test_rows_of_another_length_than_the_trials_run_in_full():
+    network, x = keep_frozen(Pooled()).eval(), torch.randn(4, 5, 600)
+    out, gate, _ = shared(network, x, example=x[:, :3])
+    assert gate
+    assert torch.equal(out, network(x))
