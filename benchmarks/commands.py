@@ -38,10 +38,12 @@ VERBS = "train", "adopt", "unlearn", "verify", "audit", "erase"
 def child(args):
     from vestige.commands.main import main
 
-    importlib.import_module(f"vestige.commands.{args[0]}")
+    for module in ("workflows", f"commands.{args[0]}"):
+        importlib.import_module(f"vestige.{module}")
     started = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
-        assert main(args) == 0
+        # A LightningCLI project that still has the rows is not exact, and `verify` says so.
+        assert main(args) in (0, 3)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(json.dumps([time.perf_counter() - started, peak]))
 

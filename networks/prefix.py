@@ -178,7 +178,9 @@ def _row_shape(x: Any) -> tuple[int, ...] | None:
 def _prefix_of(network: nn.Module, x: Any) -> Prefix:
     layers = frozen_layers(network).values()
     state = [value for layer in layers for value in (*layer.parameters(), *layer.buffers())]
-    key = fingerprint([list(frozen_layers(network)), _row_shape(x), torch.get_num_threads()], *state)
+    key = fingerprint(
+        [list(frozen_layers(network)), _row_shape(x), torch.get_num_threads()], *state
+    )
     found = _known.pop(key, None)
     if found is None or _opening(network, found.example)[0] != found.opening:
         found = _find(network, x)
