@@ -16,6 +16,7 @@ from ..core.inputs import as_batch
 from .frozen import frozen_layers, frozen_state, in_training
 from .notes import note
 from .running import FAILURES, call, copy_of, evaluating, forward, set_task, task_of
+from .sparse import SparseProduct, is_sparse
 from .taps import plain_weight
 
 
@@ -32,7 +33,9 @@ class StackedLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(len(self.weight), -1, x.shape[-1])
-        out = rows @ self.weight if self.bias is None else self.bias.baddbmm(rows, self.weight)
+        sparse = is_sparse(rows, self.weight.shape[-1])
+        out = SparseProduct.apply(rows, self.weight) if sparse else rows @ self.weight
+        out = out if self.bias is None else out + self.bias
         return out.view(*x.shape[:-1], -1)
 
     def member_state(self, k: int) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset, StackDataset, TensorDataset
 from vestige.datamodules import Digits, TorchDataset
 from vestige.evaluation.references import train_all
 from vestige.lightning_modules import Classifier, GradientUnlearner
+from vestige.networks.sparse import SparseProduct, is_sparse
 from vestige.networks.stacking import can_stack
 from vestige.recipes import BuiltInTraining, trainers
 
@@ -138,3 +139,17 @@ def test_embeddings_batch_norm_and_several_inputs_stack():
         assert member.stack
         assert same(state(member.network), state(alone.network), 2e-5)
         assert not member.network.tables[1].weight[0].any()
+
+
+@pytest.mark.parametrize("density", [0, 0.03, 0.5])
+def test_the_sparse_product_has_the_values_and_gradients_of_the_dense_one(density):
+    torch.manual_seed(0)
+    rows = torch.randn(3, 7, 50) * (torch.rand(3, 7, 50) < density)
+    weight, pull = torch.randn(3, 50, 9, requires_grad=True), torch.randn(3, 7, 9)
+    sparse, dense = (
+        [out, *torch.autograd.grad(out, weight, pull)]
+        for out in (SparseProduct.apply(rows, weight), rows @ weight)
+    )
+    torch.testing.assert_close(sparse, dense)
+    assert is_sparse(rows, 256) == (density < 0.5)
+    assert not is_sparse(rows.requires_grad_(), 256)
