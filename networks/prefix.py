@@ -17,9 +17,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.flop_counter import FlopCounterMode
 
 from .frozen import frozen_layers, in_training
-from .row_memory import RowMemory, fingerprint, rows_and_tokens
+from .row_memory import RowMemory, fingerprint, is_steady, rows_and_tokens
 from .running import FAILURES, SHORTCUTS, call_plainly, evaluating
-from .taps import INPUT, hooked, pool
+from .taps import INPUT, pooling
 
 # Below this many operations a row, looking it up costs more than running it.
 LEAST_FLOPS = 400_000
@@ -123,11 +123,6 @@ class Shortcut:
 
     def run(self, x: Any, sources: Sequence[str] = ()) -> list[Tensor]:
         """The gate's input, or else these pooled sources, by really running the layers."""
-        seen: dict[str, Tensor] = {}
-
-        def keep(source: str, module: nn.Module, value: Tensor) -> None:
-            if len(value) == len(x):
-                seen[source] = pool(module, value)
 
         def stop(_: nn.Module, inputs: tuple) -> None:
             seen[""] = inputs[0]
@@ -136,7 +131,7 @@ class Shortcut:
         with (
             _uncounted(),
             self.gate.register_forward_pre_hook(stop, prepend=True),
-            hooked(self.network, sources, keep),
+            pooling(self.network, sources, len(x)) as seen,
             suppress(Reached),
         ):
             call_plainly(self.network, x)
@@ -224,6 +219,7 @@ def _opening(network: nn.Module, x: Any) -> tuple[bytes, list[tuple[str, list]]]
 def _find(network: nn.Module, x: Any) -> Prefix:
     with FlopCounterMode(display=False) as counter:
         _opening(network, x)
+    # Again, because counting changes the rounding of some layers.
     opening, gates = _opening(network, x)
     frozen = {weight for layer in frozen_layers(network).values() for weight in layer.parameters()}
     for gate, skipped in gates if counter.get_total_flops() >= LEAST_FLOPS * len(x) else ():
@@ -238,7 +234,7 @@ def _changes_nothing(shortcut: Shortcut, x: Any, frozen: set[nn.Parameter]) -> b
     """In both modes, and even if the other weights were others."""
     network, state = shortcut.network, shortcut.network.state_dict()
     patched = any("forward" in vars(layer) for layer in shortcut.skipped)
-    if patched or not shortcut.prefix.memory.is_steady(x, shortcut.run):
+    if patched or not is_steady(x, shortcut.run):
         return False
     buffers = {name: value.clone() for name, value in network.named_buffers() if name in state}
     weights = {weight: weight.data for weight in network.parameters() if weight not in frozen}

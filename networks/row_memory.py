@@ -47,13 +47,14 @@ class RowMemory:
         columns = zip(*(found[key] for key in keys), strict=True)
         return [_joined(list(column), x) for column in columns]
 
-    def is_steady(self, x: Any, function: Function) -> bool:
-        """Whether a row's result is the same to the bit, wherever it stands and with whom."""
-        if _lengths(x):
-            return True
-        places = torch.arange(ROWS_AT_A_TIME)
-        (alone,), (mixed,) = function(x[places * 0]), function(x[places.clamp(max=len(x) - 1)])
-        return len(alone) == len(places) and bool((alone == mixed[0]).all())
+
+def is_steady(x: Any, function: Function) -> bool:
+    """Whether a row's result is the same to the bit, wherever it stands and with whom."""
+    if _lengths(x):
+        return True
+    places = torch.arange(ROWS_AT_A_TIME)
+    (alone,), (mixed,) = function(x[places * 0]), function(x[places.clamp(max=len(x) - 1)])
+    return len(alone) == len(places) and bool((alone == mixed[0]).all())
 
 
 def fingerprint(about: object, *tensors: Tensor) -> bytes:

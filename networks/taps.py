@@ -45,6 +45,19 @@ def hooked(
         yield
 
 
+@contextmanager
+def pooling(network: nn.Module, sources: Sequence[str], rows: int) -> Iterator[dict[str, Tensor]]:
+    """Collects the sources that give a value for each of so many rows, in the order they run."""
+    seen: dict[str, Tensor] = {}
+
+    def keep(source: str, module: nn.Module, value: Tensor) -> None:
+        if len(value) == rows:
+            seen[source] = pool(module, value)
+
+    with hooked(network, sources, keep):
+        yield seen
+
+
 def pool(module: nn.Module, value: Tensor) -> Tensor:
     """One vector per row: the mean over space or over tokens."""
     if value.ndim <= 2:
@@ -59,17 +72,12 @@ def pool(module: nn.Module, value: Tensor) -> Tensor:
 def weighted_layers(network: nn.Module, x: Tensor) -> dict[str, int]:
     """The linear and convolutional layers in the order that they run, with their input widths."""
     names = [name for name, module in network.named_modules() if isinstance(module, WEIGHTED)]
-    widths: dict[str, int] = {}
-
-    def note(source: str, module: nn.Module, value: Tensor) -> None:
-        if len(value) == len(x):
-            widths[source.removesuffix(INPUT)] = pool(module, value).shape[1]
-
-    with evaluating(network), torch.no_grad(), hooked(network, [n + INPUT for n in names], note):
+    inputs = pooling(network, [name + INPUT for name in names], len(x))
+    with evaluating(network), torch.no_grad(), inputs as seen:
         call(network, x)
-    if not widths:
+    if not seen:
         raise InputError("The network runs no linear or convolutional layer that can be its head.")
-    return widths
+    return {source.removesuffix(INPUT): value.shape[1] for source, value in seen.items()}
 
 
 def find_head(network: nn.Module, x: Tensor, given: str | None = None) -> str | None:
@@ -139,17 +147,11 @@ class Taps:
     layers: dict[str, list[str]]
 
     def read(self, network: nn.Module, x: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        seen: dict[str, Tensor] = {}
-
-        def keep(source: str, module: nn.Module, value: Tensor) -> None:
-            if len(value) == len(x):
-                seen[source] = pool(module, value)
-
         sources = list(dict.fromkeys(s for group in self.layers.values() for s in group))
-        if shortcut := SHORTCUTS.get(network):
-            seen |= shortcut.tapped(x, sources)
-        with hooked(network, [source for source in sources if source not in seen], keep):
+        known = shortcut.tapped(x, sources) if (shortcut := SHORTCUTS.get(network)) else {}
+        with pooling(network, [s for s in sources if s not in known], len(x)) as seen:
             logits = forward(network, x)
+        seen |= known
         if silent := [source for source in sources if source not in seen]:
             raise InputError(f"{listing(silent)} gave no tensor with one entry per row.")
         return logits, {

@@ -209,11 +209,21 @@ class OwnTraining(Training):
     def _wrap(self, code: Recipe, model: Any, data: DataModule, source: str = "") -> RecipeModel:
         network = keep_frozen(RecipeModel(code, model, data, source, self.activation))
         if any(map(with_statistics, frozen_layers(network).values())):
-            # Only an untrained model, made for other rows, shows that they come from no rows.
+            keep_frozen(network, self._given_statistics(data))
+        return network
+
+    def _given_statistics(self, data: DataModule) -> dict[str, torch.Tensor]:
+        """Only an untrained model, made for other rows, shows which come from no rows."""
+        if (key := data.records.fingerprint) not in self._statistics:
             half = sample(data.records, data.rows.retain, len(data.rows.retain) // 2 + 1, "frozen")
             start = self._untrained(data.training_on(half), 0)
-            keep_frozen(network, start.state_dict() if start else {})
-        return network
+            buffers = start.named_buffers(remove_duplicate=False) if start else ()
+            self._statistics[key] = {name: value.clone() for name, value in buffers}
+        return self._statistics[key]
+
+    @cached_property
+    def _statistics(self) -> dict[str, dict[str, torch.Tensor]]:
+        return {}
 
     def _name(self, stem: str | None = None) -> str:
         return f"{stem or 'model'}{self.suffix}"
