@@ -1,7 +1,8 @@
 """Membership scores, one per row. Higher means "member". References come one per first axis."""
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp, ndtri
+import torch
+from scipy.special import log_softmax, ndtri
 from scipy.stats import rankdata
 
 from .arrays import Undefined
@@ -14,7 +15,7 @@ def logit_margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """φ = ln(p / (1 − p)) of the true class, from logits, because probabilities saturate."""
     rows, rivals = np.arange(len(labels)), logits.astype(np.float64)
     rivals[rows, labels] = -np.inf
-    return logits[rows, labels] - logsumexp(rivals, axis=1)
+    return logits[rows, labels] - torch.from_numpy(rivals).logsumexp(1).numpy()
 
 
 def log_confidence(margins: np.ndarray) -> np.ndarray:

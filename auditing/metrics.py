@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -89,6 +90,31 @@ class Diagnostics:
             ),
         )
 
+    def recovery(self, eval_set: EvalSet, model: Outputs, layer: str | None, probe: Probe) -> float:
+        name, target = layer or model.main_layer, eval_set.probe_target
+        return model.remember(
+            f"recovery-{probe}-{self.folds}-{name}",
+            lambda: balanced_accuracy(self.scores(eval_set, model, name, probe), target),
+        )
+
+    def probes(
+        self, eval_set: EvalSet, outputs: Outputs, retrains: Sequence[Outputs] | None = None
+    ) -> Metrics:
+        """Each probe's accuracy, or with `retrains` its gap to theirs."""
+
+        def measure(layer: str | None, probe: Probe) -> float:
+            own = partial(self.recovery, eval_set, layer=layer, probe=probe)
+            level = 0 if retrains is None else _over_retrains(own, retrains)
+            return own(outputs) - level
+
+        metrics, name = Metrics(), "value" if retrains is None else "gap"
+        metrics.measure(f"lpr/{name}", measure, None, "linear")
+        for layer in outputs.features:
+            metrics.measure(f"lpr/{name}/{layer}", measure, layer, "linear")
+        if self.mlp_probe:
+            metrics.measure(f"lpr_mlp/{name}", measure, None, "mlp")
+        return metrics
+
     def __call__(
         self,
         eval_set: EvalSet,
@@ -96,17 +122,6 @@ class Diagnostics:
         original: Outputs | None,
         retrains: Sequence[Outputs],
     ) -> Metrics:
-        def recovery(model: Outputs, layer: str | None, probe: Probe) -> float:
-            name, target = layer or model.main_layer, eval_set.probe_target
-            return model.remember(
-                f"recovery-{probe}-{self.folds}-{name}",
-                lambda: balanced_accuracy(self.scores(eval_set, model, name, probe), target),
-            )
-
-        def gap(model: Outputs, layer: str | None, probe: Probe) -> float:
-            level = _over_retrains(lambda other: recovery(other, layer, probe), retrains)
-            return recovery(model, layer, probe) - level
-
         def cka(other: Outputs | None) -> float:
             if other is None:
                 raise Undefined("the original model is not available")
@@ -117,13 +132,7 @@ class Diagnostics:
             embedding, target = outputs.tensor(), eval_set.probe_target
             return separability(embedding[target], embedding[~target])
 
-        metrics = Metrics()
-        for name, function in (("value", recovery), ("gap", gap)):
-            metrics.measure(f"lpr/{name}", function, outputs, None, "linear")
-            for layer in outputs.features:
-                metrics.measure(f"lpr/{name}/{layer}", function, outputs, layer, "linear")
-            if self.mlp_probe:
-                metrics.measure(f"lpr_mlp/{name}", function, outputs, None, "mlp")
+        metrics = self.probes(eval_set, outputs).include(self.probes(eval_set, outputs, retrains))
         for name, compute in (
             ("cka/original", lambda: cka(original)),
             ("cka/retrained", lambda: _over_retrains(cka, retrains[:CKA_REFERENCES])),

@@ -1,5 +1,6 @@
 """Probes that try to read "was forgotten" from frozen features."""
 
+import math
 import warnings
 from typing import Literal
 
@@ -105,13 +106,13 @@ def fit_logistic(
     penalty = x.new_ones(x.shape[1])
     penalty[-1] = 0
 
-    def objective(w: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
-        return (torch.nn.functional.softplus(z) - y * z).sum() + (penalty * w) @ w / 2
+    def objective(w: torch.Tensor, z: torch.Tensor) -> float:
+        return float(torch.nn.functional.softplus(z).sum() - y @ z + w[:-1] @ w[:-1] / 2)
 
     w = x.new_zeros(x.shape[1]) if start is None else start
     z = x @ w
-    if objective(w, z) > objective(0 * w, 0 * z):
-        w, z = 0 * w, 0 * z
+    if (loss := objective(w, z)) > (at_zero := len(x) * math.log(2)):
+        w, z, loss = 0 * w, 0 * z, at_zero
     for _ in range(100):
         p = z.sigmoid()
         gradient = (p - y) @ x + penalty * w
@@ -119,11 +120,12 @@ def fit_logistic(
         curvature = p * (1 - p)
         active = curvature > 1e-4 * curvature.mean()
         scaled = coarse[active] * curvature[active].sqrt().float()[:, None]
-        hessian = (scaled.T @ scaled).double() + torch.diag(penalty + 1e-6)
+        hessian = (scaled.T @ scaled).double()
+        hessian.diagonal().add_(penalty + 1e-6)
         step = torch.linalg.solve(hessian, gradient)
         decrement, shift = gradient @ step, x @ step
-        size, before = 1.0, objective(w, z)
-        while size > 1e-6 and objective(w - size * step, z - size * shift) > before:
+        size, before = 1.0, loss
+        while (loss := objective(w - size * step, z - size * shift)) > before and size > 1e-6:
             size /= 2
         w, z = w - size * step, z - size * shift
         if decrement.abs() < 1e-4:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import roc_curve
 
 from .arrays import Undefined
 
@@ -155,4 +155,6 @@ def skill(logits: np.ndarray, labels: np.ndarray) -> float | None:
     centred, present = logits - logits.mean(1, keepdims=True), np.unique(labels)[:20]
     if len(present) < 2:
         return None
-    return float(np.mean([roc_auc_score(labels == c, centred[:, c]) for c in present])) - 0.5
+    ranks, own = rankdata(centred[:, present], axis=0), labels[:, None] == present
+    # The AUC less a half is the difference of the two sides' mean ranks, as a share of all rows.
+    return float(np.mean(ranks.mean(0, where=own) - ranks.mean(0, where=~own))) / len(labels)

@@ -138,7 +138,7 @@ class Monitor:
             logger.log_metrics({"epoch": epoch, **metrics}, step=epoch)
             if isinstance(logger, TensorBoardLogger) and self.levels:
                 self._retrain_logger(logger).log_metrics(self.levels, step=epoch)
-                self._retrain_logger(logger).experiment.flush()
+                self._retrain_logger(logger).finalize("success")
         for audit in self.audits:
             audit.on_reading(self.trainer, epoch, metrics)
 

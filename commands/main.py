@@ -1,12 +1,15 @@
 """The `vestige` command. It imports nothing heavy until it knows the verb."""
 
 import errno
+import gc
 import importlib
 import io
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 from ..core.errors import InputError, RunError
 from ..core.imports import no_code_from_runs
@@ -54,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise InputError(f"There is no command {verb!r}. Choose from {', '.join(VERBS)}.")
         check_paths(verb, args)
         with no_code_from_runs():
-            return importlib.import_module(f".{verb}", __package__).run(args)
+            return _command(verb).run(args)
     except InputError as error:
         return _fail(error, 2)
     except SystemExit as stop:
@@ -69,6 +72,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         return _fail("The disk is full. Free some space and repeat the command to resume.", 1)
+
+
+def _command(verb: str) -> ModuleType:
+    """The libraries' objects live to the end, and collecting among them takes seconds."""
+    load = partial(importlib.import_module, f".{verb}", __package__)
+    if "torch" in sys.modules:
+        return load()
+    gc.disable()
+    try:
+        return load()
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _fail(message: object, code: int) -> int:

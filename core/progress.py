@@ -14,9 +14,13 @@ class Progress(tqdm):
     """All bars share one clock in a log, so that many short stages do not add up to silence."""
 
     last_line = time.monotonic()
+    # Several processes cannot share a terminal's last line.
+    bars = True
+    # tqdm's own thread would rule out forking.
+    monitor_interval = 0
 
     def __init__(self, items: Iterable | None, title: str, **options: Any) -> None:
-        self.logged = not sys.stderr.isatty()
+        self.logged = not (self.bars and sys.stderr.isatty())
         usual = {"leave": False, "delay": 2, "miniters": 0}
         in_a_log = {"delay": 0, "leave": False} if self.logged else {}
         super().__init__(items, title, **usual | options | in_a_log)

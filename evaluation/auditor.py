@@ -1,6 +1,6 @@
 """Score models on the audit rows of one request, and judge them against its retrains."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -31,6 +31,7 @@ from ..auditing.trace import MOST_OTHERS, margins, trace_metrics
 from ..auditing.utility import levels, utility_metrics
 from ..auditing.verdict import Judgement, decide
 from ..core.errors import InputError
+from ..core.forking import forked
 from ..core.progress import Progress
 from ..core.threads import torch_threads_only
 from ..datamodules import DataModule
@@ -67,6 +68,8 @@ class Auditor:
         original_is_plain: Whether the recipe alone made the original, with no method after it.
         hint: How the user gets more references.
         sweeps: The recipe's passes over its rows, if known, which size the relearning attack.
+        described: Whether `describe` will follow, so that its slow parts are done in scoring.
+        forks: Whether copies of this process may score models.
     """
 
     data: DataModule
@@ -85,10 +88,13 @@ class Auditor:
     original_is_plain: bool = False
     hint: str = ""
     sweeps: float | None = None
+    described: bool = False
+    forks: bool = False
 
     def __post_init__(self) -> None:
         check_margin(self.margin)
         self._observed: list[Outputs] = []
+        self._any_network: Any = None
 
     @cached_property
     def eval_set(self) -> EvalSet:
@@ -103,13 +109,13 @@ class Auditor:
 
     @cached_property
     def retrains(self) -> ReferenceScores:
-        self.score(self.references[len(self._observed) :], self._observed)
+        self.score(self.references.__getitem__, self._observed)
         return ReferenceScores(self._observed)
 
-    def score(self, networks: Iterable[nn.Module], found: list[Outputs]) -> None:
-        """Each is loaded, added and let go. Past the first few, only per-row results stay."""
-        for network in Progress(networks, "Scoring", unit=" models"):
-            found.append(self.observe(network))
+    def score(self, network_at: Callable[[int], nn.Module], found: list[Outputs]) -> None:
+        """Add one to `found` for each reference. Past the first few, only per-row results stay."""
+        for outputs in self._observe_each(network_at, range(len(found), len(self.references))):
+            found.append(outputs)
             if len(found) > CKA_REFERENCES + 1:
                 some = ReferenceScores(found[:CKA_REFERENCES])
                 self.metrics(found[-1], some)
@@ -129,13 +135,13 @@ class Auditor:
         """The original, and for a class request two fakes, if it ends in a linear head."""
         if self.original is None:
             return {}
-        networks = {"original": self.original}
+        found, fakes = {"original": self.observe(self.original)}, {}
         head = self._linear_head(self.original) if self.eval_set.classes else None
         if head and self._calibrated:
-            networks["masked logit"] = controls.masked(self.original, head, self.eval_set.classes)
+            fakes["masked logit"] = controls.masked(self.original, head, self.eval_set.classes)
             with moved([self.original], self.device):
-                networks["last-layer LEACE"] = controls.erased(self.original, head, self.data).cpu()
-        return {name: self.observe(network) for name, network in networks.items()}
+                fakes["last-layer LEACE"] = controls.erased(self.original, head, self.data).cpu()
+        return found | self.observe_all(fakes)
 
     @cached_property
     def tests(self) -> list[Test]:
@@ -208,6 +214,37 @@ class Auditor:
                 relearn = partial(cache.fetch_arrays, "relearning", key, source, relearn)
             outputs.memo.update(relearn())
         return outputs
+
+    def observe_all(self, networks: dict[str, nn.Module]) -> dict[str, Outputs]:
+        found = self._observe_each(networks.__getitem__, list(networks))
+        return dict(zip(networks, found, strict=True))
+
+    def _observe_each(
+        self, network_at: Callable[[Any], nn.Module], keys: Sequence[Any]
+    ) -> Iterable[Outputs]:
+        """Each network is made, observed and let go."""
+        jobs = [lambda key=key: self._examined(network_at(key)) for key in keys]
+        # The first of all finds the taps, fits the forest and runs the frozen layers.
+        found = forked(jobs, self.forks, here=int(self._any_network is None))
+        return Progress(found, "Scoring", total=len(jobs), unit=" models")
+
+    @torch_threads_only()
+    def _examined(self, network: nn.Module) -> Outputs:
+        """With the slow results remembered that depend on no other model."""
+        outputs = self.observe(network)
+        for test in self.tests:
+            with suppress(Undefined):
+                _ = test.calibrated or test.measure(outputs, ())
+        if self.described:
+            self._own_metrics(outputs)
+        return outputs
+
+    def _own_metrics(self, outputs: Outputs) -> Metrics:
+        metrics = self._quality(outputs)
+        metrics.include(forest_metrics(self.eval_set, outputs, self.forest))
+        metrics.include(self.diagnostics.probes(self.eval_set, outputs))
+        metrics.include(recovery_metrics(self.eval_set, outputs))
+        return metrics.include(legacy_metrics(self.eval_set, outputs))
 
     def doubt(self, *reasons: str | None) -> None:
         self.doubts = [*self.doubts, *filter(None, reasons)]
@@ -287,13 +324,10 @@ class Auditor:
     @torch_threads_only()
     def metrics(self, outputs: Outputs, others: Sequence[Outputs]) -> Metrics:
         eval_set, original = self.eval_set, self.controls.get("original")
-        metrics = self._quality(outputs)
-        metrics.include(forest_metrics(eval_set, outputs, self.forest))
+        metrics = self._own_metrics(outputs)
         metrics.include(attack_metrics(eval_set, outputs, others))
         metrics.include(differencing_metrics(eval_set, outputs, original))
         metrics.include(self.diagnostics(eval_set, outputs, original, others))
-        metrics.include(recovery_metrics(eval_set, outputs))
-        metrics.include(legacy_metrics(eval_set, outputs))
         for test in self.tests:
             if test.name not in metrics and test.name != "trace":
                 metrics.measure(test.name, test.measure, outputs, others)

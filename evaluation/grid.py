@@ -15,7 +15,7 @@ from ..lightning_modules import Unlearner
 
 Options = dict[str, Any]
 ORIGINAL_KEYS = {"config", "data", "network", "model", "trainer", "target_gap", "methods"}
-RUN_KEYS = ("stop", "stopping", "tune", "trials")
+RUN_KEYS = ("stop", "stopping", "tune", "trials", "curves")
 
 
 @dataclass(frozen=True)

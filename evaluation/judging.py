@@ -178,7 +178,7 @@ def earlier_auditors(latest: Auditor, originals: Sequence[nn.Module | None]) -> 
             now, train=train, forget=rows.forget, classes=rows.classes, erased=rows.erased
         )
         data = latest.data.with_rows(then)
-        found.append(replace(latest, data=data, original=original, alpha=ALPHA))
+        found.append(replace(latest, data=data, original=original, alpha=ALPHA, described=False))
     return found
 
 

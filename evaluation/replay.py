@@ -1,6 +1,6 @@
 """Run a finished run's method again, on other models."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -48,9 +48,8 @@ class Replay:
             raise RunError(f"The method diverged on {title}.")
         return module.network.eval()
 
-    def on_references(
-        self, references: Sequence[nn.Module], request: DataModule, first: int
-    ) -> Iterator[nn.Module]:
-        for k in range(first, len(references)):
-            seed = derive_seed(self.recipe.seed, "replay", k)
-            yield self.apply(references[k], request, seed, f"reference {k + 1}")
+    def on_reference(
+        self, references: Sequence[nn.Module], request: DataModule, at: int
+    ) -> nn.Module:
+        seed = derive_seed(self.recipe.seed, "replay", at)
+        return self.apply(references[at], request, seed, f"reference {at + 1}")

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-import psutil
 import torch
 from loky import ProcessPoolExecutor
 
+from ..core.forking import room
 from ..core.imports import no_code_from_runs
 from ..core.progress import Progress
 
@@ -38,9 +38,7 @@ def side_by_side(tasks: Sequence[Task], allowed: bool, carried: int) -> None:
 
 
 def _room(carried: int) -> int:
-    each = 2 * psutil.Process().memory_info().rss + 3 * carried
-    most = min(torch.get_num_threads(), psutil.virtual_memory().available // each)
-    return 1 if torch.cuda.is_initialized() else most
+    return 1 if torch.cuda.is_initialized() else room(3 * carried)
 
 
 def _in_processes(tasks: Sequence[Task], count: int) -> None:

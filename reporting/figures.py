@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from ..auditing import EvalSet, Outputs, Undefined
 from ..auditing.membership import attack_roc
 from ..auditing.regime import TOLERANCE
+from ..core.forking import forked
 from ..evaluation.report import Judged, Report, Scored
 from .style import STYLE, Chart, colours, legend, panels
 
@@ -197,11 +199,9 @@ def tsne(material: Material) -> Chart | None:
     if not features:
         return None
     figure, axes = panels(len(features), columns=4, height=2.4)
-    for ax, (name, x) in zip(axes, features.items(), strict=True):
-        layout = TSNE(
-            perplexity=min(30, len(rows) / 4), max_iter=350, init="random", random_state=0
-        )
-        points = layout.fit_transform(x / np.abs(x).max())
+    layout = TSNE(perplexity=min(30, len(rows) / 4), max_iter=350, init="random", random_state=0)
+    layouts = forked([partial(layout.fit_transform, x / abs(x).max()) for x in features.values()])
+    for ax, name, points in zip(axes, features, layouts, strict=True):
         ax.scatter(
             points[:, 0], points[:, 1], s=7, lw=0, c=np.where(target[rows], "#d62728", "#a9bfd6")
         )

@@ -1,11 +1,13 @@
 """Pages: one file each, with no scripts and nothing to fetch."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ..core.forking import forked
 from ..evaluation.report import Report
 from ..store.files import write_text
 from . import wording
@@ -29,7 +31,8 @@ def filled(template: str, **values: Any) -> str:
 
 
 def render(template: str, folder: Path, charts: Sequence["Chart"], **values: Any) -> None:
-    pictures = [(chart, chart.save(folder / "figures")) for chart in charts]
+    saved = forked([partial(chart.save, folder / "figures") for chart in charts])
+    pictures = list(zip(charts, saved, strict=True))
     write_text(folder / "report.html", filled(template, pictures=pictures, **values))
 
 

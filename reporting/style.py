@@ -20,6 +20,8 @@ STYLE = {
     "axes.titlesize": 9.5,
     "legend.frameon": False,
     "pdf.fonttype": 42,
+    # A PDF would embed its font a second time for this one sign.
+    "axes.unicode_minus": False,
     # Names come from users, and a dollar sign in one is no formula.
     "text.parse_math": False,
 }

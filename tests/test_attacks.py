@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from vestige.auditing import EvalSet, Outputs, Undefined, attacks, legacy, linear_probe_recovery
 from vestige.auditing.membership import ATTACKS, attack_metrics, attack_scores
 from vestige.auditing.recovery import head_predictions, leace, neighbour_predictions
-from vestige.auditing.statistics import auc, combine, mean_of, roc, tpr_at
+from vestige.auditing.statistics import auc, combine, mean_of, roc, skill, tpr_at
 
 A = np.array
 
@@ -190,3 +190,12 @@ def test_leace():
     x = (rng.normal(size=(800, 6)) + 2 * concept[:, None]) @ rng.normal(size=(6, 6))
     assert linear_probe_recovery(x, concept) > 0.95
     assert linear_probe_recovery(erase(x, concept), concept) < 0.55
+
+
+def test_skill_is_the_mean_auc_of_the_classes_above_chance():
+    rng = np.random.default_rng(0)
+    labels = rng.choice([0, 1, 3], 200, p=[0.8, 0.15, 0.05])
+    logits = rng.integers(4, size=(200, 4)) + 2.0 * np.eye(4)[labels]
+    centred = logits - logits.mean(1, keepdims=True)
+    each = [roc_auc_score(labels == c, centred[:, c]) for c in (0, 1, 3)]
+    assert skill(logits, labels) == pytest.approx(np.mean(each) - 0.5)

@@ -1,7 +1,8 @@
 """References and a verdict for your own script, without run folders."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -94,7 +95,10 @@ def judge(
     outputs = auditor.observe(network)
     if method and len(references) >= MIN_REFERENCES:
         outputs = replace(outputs, descends=True)
-        auditor.score(_after(method, references, data), outputs.peers)
+        with torch.random.fork_rng([]):
+            blind = is_blind(type(method(copy_of(original))))
+        if blind:
+            auditor.score(partial(_after, method, references, data), outputs.peers)
         auditor.original_is_plain = data.rows.history()[-2].before is None
     start = _start_of(auditor, attest)
     remedy = "Train the references as the original was trained."
@@ -114,17 +118,17 @@ def judge(
 
 
 def _after(
-    method: Callable[[nn.Module], Unlearner], references: Sequence[nn.Module], data: DataModule
-) -> Iterator[nn.Module]:
-    for number, reference in enumerate(references):
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(derive_seed("replay", number))
-            module = method(copy_of(reference))
-            if not is_blind(type(module)):
-                return
-            module.seed = derive_seed("replay", number)
-            fit(side_trainer({}, f"reference {number + 1}"), module, data)
-        yield module.network.eval()
+    method: Callable[[nn.Module], Unlearner],
+    references: Sequence[nn.Module],
+    data: DataModule,
+    number: int,
+) -> nn.Module:
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(derive_seed("replay", number))
+        module = method(copy_of(references[number]))
+        module.seed = derive_seed("replay", number)
+        fit(side_trainer({}, f"reference {number + 1}"), module, data)
+    return module.network.eval()
 
 
 def _start_of(auditor: Auditor, attest: str | None) -> Start:

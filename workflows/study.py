@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from filelock import FileLock
 
 from ..auditing.metrics import Diagnostics
 from ..core.errors import InputError, RunError
-from ..core.settings import class_path, import_class, instantiate, plain
+from ..core.forking import forked
+from ..core.settings import Spec, class_path, import_class, instantiate, plain
 from ..datamodules import DataModule
 from ..evaluation.grid import Grid, Source, merged, method_of
 from ..evaluation.shadows import SHADOWS
 from ..lightning_modules import Retrain, Unlearner
+from ..lightning_modules.cost import row_flops
 from ..recipes import BuiltInTraining
 from ..recipes.trained import Trained
 from ..recipes.trainers import placement
@@ -28,6 +31,11 @@ from .train import train
 from .unlearn import unlearn
 
 OUTCOME = "outcome.json"
+RETRAIN = class_path(Retrain)
+# Up to this many operations a row, a second core does not speed up a training step.
+SMALL_ROW_FLOPS = 2 * 10**6
+
+Methods = dict[str, tuple[Spec, dict[str, Any]]]
 
 
 def plan(grid: Grid) -> dict[str, int]:
@@ -101,29 +109,18 @@ class Cells:
             return
         print(f"{self.source.name}, seed {self.source.seed}, {self.request}", file=sys.stderr)
         self.failures: dict[str, str] = {}
-        runs: dict[str, Run] = {}
         budgets: dict[str, str] = {}
         outcome: dict[str, Any] = {"report": None}
         with self._surviving("all"):
-            self.parent = self.parent or self._original()
-            kind = self.grid.request(self.request, 0).kind
-            for name, (spec, options) in _serving(self.source, kind).items():
-                with self._surviving(name):
-                    runs[name] = self._unlearn(spec, folder / name, **options)
-                    if runs[name].manifest.status == "diverged":
-                        raise RunError(runs[name].manifest.stop_reason)
-                    if spec["class_path"] != class_path(Retrain) and isinstance(
-                        self.parent.recipe, BuiltInTraining
-                    ):
-                        epochs = self._budget(runs[name])
-                        budgets[name] = label = f"Retrain, {epochs} epoch{'s' * (epochs > 1)}"
-                        spec = {
-                            "class_path": class_path(Retrain),
-                            "init_args": {"epochs": epochs, "stop_after": None},
-                        }
-                        runs[label] = runs.get(label) or self._unlearn(
-                            spec, folder / label, curves="accuracy", references=0
-                        )
+            parent = self.parent = self.parent or self._original()
+            methods = _serving(self.source, self.grid.request(self.request, 0).kind)
+            built_in = isinstance(parent.recipe, BuiltInTraining)
+            small = built_in and row_flops(parent.network(), parent.data) <= SMALL_ROW_FLOPS
+            # The first run trains the references.
+            runs = self._run_all(methods, folder, overlap=small, here=1)
+            if built_in:
+                budgets, retrains = self._same_budgets(runs)
+                runs |= self._run_all(retrains, folder, overlap=small, here=0)
             page = self.grid.pages and self.source.seed == self.grid.seeds[0]
             # A method that failed last time and ran now makes this another audit.
             out = folder / (f"audit-of-{len(runs)}" if self.failures else "audit")
@@ -134,6 +131,31 @@ class Cells:
         write_json(
             folder / OUTCOME, about | outcome | {"budgets": budgets, "failures": self.failures}
         )
+
+    def _same_budgets(self, runs: dict[str, Run]) -> tuple[dict[str, str], Methods]:
+        """The name of the retrain that costs what each run did, and those retrains."""
+        names, retrains = {}, {}
+        for name, run in runs.items():
+            if name not in self.failures and run.manifest.method["class_path"] != RETRAIN:
+                epochs = self._budget(run)
+                names[name] = label = f"Retrain, {epochs} epoch{'s' * (epochs > 1)}"
+                spec = {"class_path": RETRAIN, "init_args": {"epochs": epochs, "stop_after": None}}
+                retrains[label] = spec, {"curves": "accuracy", "references": 0}
+        return names, retrains
+
+    def _run_all(self, methods: Methods, folder: Path, overlap: bool, here: int) -> dict[str, Run]:
+        def attempt(name: str) -> tuple[Run | None, str | None]:
+            run, (spec, options) = None, methods[name]
+            with self._surviving(name):
+                run = self._unlearn(spec, folder / name, **options)
+                if run.manifest.status == "diverged":
+                    raise RunError(run.manifest.stop_reason)
+            return run, self.failures.get(name)
+
+        results = forked([partial(attempt, name) for name in methods], overlap, here)
+        found = dict(zip(methods, results, strict=True))
+        self.failures |= {name: why for name, (_, why) in found.items() if why is not None}
+        return {name: run for name, (run, _) in found.items() if run}
 
     def _original(self) -> Trained:
         config = dict(self.source.config or {})
@@ -176,7 +198,7 @@ class Cells:
             print(f"  {name} failed: {error}", file=sys.stderr)
 
 
-def _serving(source: Source, kind: str) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
+def _serving(source: Source, kind: str) -> Methods:
     """The methods that take this kind of request."""
     methods = {name: method_of(name, options) for name, options in source.methods.items()}
     return {

@@ -6,8 +6,9 @@ requests:
   class-8:
     classes: [8]
 methods:
-  Retrain: {}
-  FastRetrain: {}
+  # A model that starts from nothing has no trace to follow from epoch to epoch.
+  Retrain: {curves: accuracy}
+  FastRetrain: {curves: accuracy}
   FineTune: {}
   NegGrad: {}
   DELETE: {}

@@ -24,6 +24,7 @@ from ...evaluation.report import Judged
 from ...evaluation.start import start_of
 from ...lightning_modules.outcome import Outcome
 from ...networks import preprocessing_of
+from ...recipes import BuiltInTraining
 from ...recipes.choice import check_metric
 from ...recipes.trained import describe
 from ...recipes.trainers import device_for, exclusive, placement
@@ -107,11 +108,14 @@ def audit(
             head=recipe.head,
             metric=metric or recipe.metric,
             cached=True,
+            described=True,
+            # A user's own recipe may call libraries that do not survive a fork.
+            forks=isinstance(recipe, BuiltInTraining),
             sweeps=outline.sweeps if (outline := recipe.outline(dataset)) else None,
             original_is_plain=case.original_is_plain,
             hint=": raise --max_references" if references == "auto" else ": try --references auto",
         )
-        outputs = {c.name: auditor.observe(c.network) for c in case.candidates}
+        outputs = auditor.observe_all({c.name: c.network for c in case.candidates})
         trained = original or case.candidates[0].network
         start = start_of(recipe, dataset, trained, device, attest)
         # The references come from the same recipe, so most doubts about a retrain are theirs too.

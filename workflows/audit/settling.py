@@ -1,6 +1,7 @@
 """Give each candidate its null, and add references while they may settle a verdict."""
 
 import sys
+from functools import partial
 from typing import Any
 
 from ...auditing import Outputs
@@ -37,9 +38,7 @@ def settle(
         for name, replay in list(replays.items()) if count >= MIN_REFERENCES else ():
             peers = outputs[name].peers
             try:
-                auditor.score(
-                    replay.on_references(auditor.references, case.data, len(peers)), peers
-                )
+                auditor.score(partial(replay.on_reference, auditor.references, case.data), peers)
             except (InputError, RunError):
                 # The method fails on a reference, so the plain ones serve.
                 peers.clear()
