@@ -45,7 +45,7 @@ class Grid:
         parties: Numbers of parties to try, for originals whose network is `Parties`.
         requests: By name, the options of `--forget`.
         methods: By name: a `config` or a `model` (by default the name), its options, and any of
-            `stop`, `stopping`, `tune` and `trials`.
+            `stop`, `stopping`, `tune`, `trials` and `curves`.
         seeds: Each trains the originals anew, and draws its own fraction.
         references: Retrained models for each request.
         curves: What to audit after every epoch.
