@@ -7,12 +7,14 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 Opened = dict[str, list[int]]
 """Each file's size and date when it was first opened. Empty if there was nothing older to read."""
 
+WRITING = os.O_WRONLY | os.O_RDWR
 CODE = (".py", ".pyc")
 SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share", sys.prefix, sys.base_prefix)
 
@@ -22,32 +24,40 @@ SETTINGS = (".cfg", ".conf", ".env", ".ini", ".json", ".log", ".toml", ".txt", "
 # As `tempfile` names its files and folders.
 TEMPORARY = re.compile(r"\btmp\w{8}\b")
 
-_watchers: list[tuple[Opened, int]] = []
-_scratch: list[tuple[set[str], int]] = []
+
+@dataclass
+class _Watcher:
+    opened: Opened
+    scratch: set[str] | None = None
+    since: int = field(default_factory=time.time_ns)
+
+    def hear(self, name: str, flags: int) -> None:
+        if first := name not in self.opened:
+            self.opened[name] = _stamp(name, flags, self.since)
+        if self.scratch is None:
+            return
+        # A library may have written it from C.
+        new = first and not self.opened[name] and Path(name).is_file()
+        if (new or flags & WRITING) and _is_users(name) and not TEMPORARY.search(name):
+            self.scratch.add(name)
+
+
+_watchers: list[_Watcher] = []
 _on_import: dict[str, Opened] = {}
 
 
 @contextmanager
-def opened_files() -> Iterator[Opened]:
-    """The paths that Python opens meanwhile. Libraries that open files from C go unseen."""
+def opened_files(scratch: set[str] | None = None) -> Iterator[Opened]:
+    """The paths that Python opens meanwhile. Libraries that open files from C go unseen.
+
+    `scratch` collects the user's files that are seen to be written, apart from temporary ones.
+    """
     listen()
-    found: Opened = {}
-    _watchers.append((found, time.time_ns()))
+    _watchers.append(watcher := _Watcher({}, scratch))
     try:
-        yield found
+        yield watcher.opened
     finally:
         _watchers.pop()
-
-
-@contextmanager
-def scratch_files() -> Iterator[set[str]]:
-    """The user's files that are seen to be written meanwhile, apart from temporary ones."""
-    listen()
-    _scratch.append((found := set[str](), time.time_ns()))
-    try:
-        yield found
-    finally:
-        _scratch.pop()
 
 
 def opened_on_import(modules: Iterable[str]) -> Opened:
@@ -73,7 +83,7 @@ def users_files(opened: Mapping[str, list[int]]) -> Opened:
 
 def _is_users(name: str) -> bool:
     hidden = name.startswith(f"{Path.home()}{os.sep}.") or "site-packages" in name
-    return not (hidden or any(Path(name).is_relative_to(f) for f in SYSTEM if f != "/usr"))
+    return not (hidden or name.startswith(tuple(f + os.sep for f in SYSTEM if f != "/usr")))
 
 
 def _stamp(name: str, flags: int, since: int) -> list[int]:
@@ -83,11 +93,6 @@ def _stamp(name: str, flags: int, since: int) -> list[int]:
         if reads and stat.S_ISREG(found.st_mode) and found.st_size and found.st_mtime_ns < since:
             return [found.st_size, found.st_mtime_ns]
     return []
-
-
-def _is_scratch(name: str, flags: int, since: int) -> bool:
-    new = flags & (os.O_WRONLY | os.O_RDWR) or (Path(name).is_file() and not _stamp(name, 0, since))
-    return bool(new) and _is_users(name) and not TEMPORARY.search(name)
 
 
 @cache
@@ -101,13 +106,9 @@ def listen() -> None:
         while frame:
             if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
                 own = _on_import.setdefault(frame.f_globals.get("__name__", ""), {})
-                watchers.append((own, time.time_ns()))
+                watchers.append(_Watcher(own))
             frame = frame.f_back
-        name = os.path.abspath(name) if watchers or _scratch else name  # noqa: PTH100
-        for names, since in _scratch:
-            names.update([name] * _is_scratch(name, arguments[2], since))
-        for found, since in watchers:
-            if name not in found:
-                found[name] = _stamp(name, arguments[2], since)
+        for watcher in watchers:
+            watcher.hear(os.path.abspath(name), arguments[2])  # noqa: PTH100
 
     sys.addaudithook(hear)

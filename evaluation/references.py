@@ -12,7 +12,7 @@ from torch import nn
 
 from ..core.errors import InputError
 from ..core.imports import in_a_command
-from ..core.watching import Opened, among, opened_files, scratch_files, users_files
+from ..core.watching import Opened, among, opened_files, users_files
 from ..datamodules import DataModule
 from ..datamodules.sampling import partition
 from ..recipes import Training
@@ -153,8 +153,8 @@ def _train(recipe: Training, group: list[Job], options: dict[str, Any], name: st
     with ExitStack() as locks:
         for job in group:
             locks.enter_context(cache.lock("models", job.key))
-        missing = _to_train(group)
-        with opened_files() as opened, scratch_files() as scratch:
+        missing, scratch = _to_train(group), set[str]()
+        with opened_files(scratch) as opened:
             for result in recipe.train(missing, options, name) if missing else ():
                 _store(recipe, result, dict(opened), missing)
     return all(Path(file).is_relative_to(cache.root()) for file in scratch)
