@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slow lint format bench
+.PHONY: install demo test pytest test-slow lint format bench
 
 install: $(INSTALLED)
 
@@ -33,7 +33,9 @@ format: $(INSTALLED)
 
 PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-test: lint
+test: lint pytest
+
+pytest: $(INSTALLED)
 	$(PYTEST) -m 'not slow'
 
 # What takes too long for every change: more studies, shapes and datasets, and more processes.

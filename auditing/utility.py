@@ -1,6 +1,7 @@
 """How good a model is at its job, by the user's own measure."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -38,21 +39,22 @@ def measures(metric: str | None) -> list[str]:
 
 def utility(name: str, logits: np.ndarray, labels: np.ndarray) -> float:
     """With two classes, the second is the positive one. With more, each counts equally."""
-    present = np.unique(labels)
+    # A bootstrap calls this hundreds of times, and the checks cost as much as the measure.
+    present, measure = np.unique(labels), partial(METRICS[name], validate_args=False)
     if len(present) < 2 and name != "accuracy":
         raise Undefined("the held-out rows are all of one class")
     if name in RANKING:
         p = softmax(logits, 1)
         positives = [1] if logits.shape[1] == 2 else present
         pairs = ((torch.tensor(p[:, c]), torch.tensor(labels == c).long()) for c in positives)
-        return float(np.mean([METRICS[name](*pair, task="binary") for pair in pairs]))
+        return float(np.mean([measure(*pair, task="binary") for pair in pairs]))
     sides = torch.tensor(logits.argmax(1)), torch.tensor(labels)
     if logits.shape[1] == 2 and name != "balanced_accuracy":
-        return float(METRICS[name](*sides, task="binary"))
+        return float(measure(*sides, task="binary"))
     options = {"task": "multiclass", "num_classes": logits.shape[1]}
     if name in UNAVERAGED or name == "accuracy":
-        return float(METRICS[name](*sides, **options))
-    return float(METRICS[name](*sides, average="none", **options)[present].mean())
+        return float(measure(*sides, **options))
+    return float(measure(*sides, average="none", **options)[present].mean())
 
 
 def utility_metrics(eval_set: EvalSet, outputs: Outputs, metric: str | None) -> Metrics:

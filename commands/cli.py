@@ -21,6 +21,11 @@ from .main import VERBS
 # Constructor arguments that hold objects, which the workflows supply.
 SUPPLIED = {"network", "seed", "fresh", "head", "metric", "outline"}
 UNDUMPED = "Unable to serialize instance"
+# The parser lists every type that it tried, most of which no user meant.
+NOISE = re.compile(
+    r"(- )?Does not validate against any of the Union subtypes|Subtypes: .*|Errors:"
+    r"|- Expected a (<class 'NoneType'>|path but .*)|Given value type: .*"
+)
 
 
 class Command(LightningCLI):
@@ -67,7 +72,7 @@ class Command(LightningCLI):
             self.given = self._plain(parser.parse_args(silent, defaults=False))
             self.config = parser.parse_args([*self.presets(self.given), *self.args])
         except ArgumentError as error:
-            cause = " ".join(str(error).split())
+            cause = " ".join(NOISE.sub("", str(error)).split())
             raise InputError(f"{cause[:600]} (see `{parser.prog} --help`)") from error
 
     def instantiate_classes(self) -> None:

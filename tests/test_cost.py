@@ -74,6 +74,7 @@ def test_a_retrain_is_priced_without_running_it(options):
     assert (outline == Outline(4, 54)) == (not options)
 
 
+@pytest.mark.slow
 def test_a_study_gives_the_same_table_twice(original, tmp_path):
     grid = "--requests '{eight: {classes: [8]}}' --methods '{FastRetrain: {}, DELETE: {}}'"
     options = grid, "--references 1 --curves accuracy --original", original

@@ -97,6 +97,7 @@ def test_trees(project, tmp_path, refused):
     assert before == 1 > after
 
 
+@pytest.mark.slow
 def test_photos(project, tmp_path, refused):
     for file in (ROOT / "examples" / "photos").glob("*.py"):
         (tmp_path / file.name).write_bytes(file.read_bytes())

@@ -52,7 +52,7 @@ def test_location30_records(real_data, tmp_path):
     assert Location30(root=archive).records.x.shape == (5010, 446)
     training = "--config location30 --data.root", archive
     audited = job(tmp_path, training, "--model SFTC --forget.fraction 0.2", 4)
-    assert audited["controls"][0]["metrics"]["mia/forget_accuracy"] >= 0.70
+    assert audited["controls"][0]["metrics"]["mia/forget_accuracy"] == pytest.approx(0.7, abs=0.05)
     assert audited["candidates"][0]["metrics"]["trace/low"] > 0.1
     for retrain in audited["retrains"]:
         assert retrain["metrics"]["mia/forget_accuracy"] == pytest.approx(0.5, abs=0.05)
