@@ -64,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if stop.code == 128 + signal.SIGTERM:
             print("vestige: terminated. Repeat the command to resume.", file=sys.stderr)
         raise
+    except KeyboardInterrupt:
+        return _fail("Interrupted. Repeat the command to resume.", 1)
     except RunError as error:
         return _fail(error, 1)
     except (PermissionError, NotADirectoryError, FileExistsError, IsADirectoryError) as error:

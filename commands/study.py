@@ -11,6 +11,7 @@ from ..auditing.metrics import Diagnostics
 from ..core.errors import RunError
 from ..evaluation.grid import Grid
 from ..reporting.terminal import print_study, say
+from ..reporting.wording import counted
 from ..workflows.study import plan, study
 from .cli import Command
 
@@ -50,5 +51,5 @@ def run(args: list[str]) -> int:
     print_study(summary)
     say(f"The report is {Path(out) / 'report.html'}.")
     if summary["failures"]:
-        raise RunError(f"{len(summary['failures'])} cells failed. The report lists them.")
+        raise RunError(f"{counted(len(summary['failures']), 'run')} failed. The report says why.")
     return 0

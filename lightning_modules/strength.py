@@ -265,7 +265,7 @@ class Search:
         trial, own = self.build(options), self.method.trainer
         if own.progress_bar_callback and own.is_global_zero:
             tried = ", ".join(f"{name} {value}" for name, value in options.items())
-            print(f"Trying {tried}.", file=sys.stderr)
+            print(f"{type(self.method).__name__} tries {tried}.", file=sys.stderr)
         with _silently():
             trainer = _trainer_like(own, self.method.asked_epochs)
             trial.work_in_bursts(trainer)

@@ -82,10 +82,8 @@ def cells(table: dict[str, Any]) -> list[list[str]]:
         return number(row["mean"].get(key), key) + spread
 
     def verdicts(row: dict[str, Any]) -> str:
-        return ", ".join(
-            f"{n} {verdict}" if row["seeds"] > 1 else verdict
-            for verdict, n in sorted(row["verdicts"].items())
-        )
+        counts = [*sorted(row["verdicts"].items()), ("diverged", row["failed"])]
+        return ", ".join(f"{n} {word}" if row["seeds"] > 1 else word for word, n in counts if n)
 
     body = [
         [str(r["rank"] or ""), r["name"], *(cell(r, k) for k in columns), verdicts(r)]

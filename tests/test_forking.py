@@ -15,6 +15,7 @@ from vestige.core import forking
 from vestige.core.forking import forked
 from vestige.evaluation.grid import Grid
 from vestige.evaluation.repeating import threads
+from vestige.lightning_modules import FineTune
 from vestige.workflows import verify
 from vestige.workflows.study import study
 
@@ -77,6 +78,11 @@ def test_copies_end_with_a_parent_that_is_killed():
     assert all(copy.status() == psutil.STATUS_ZOMBIE for copy in left)
 
 
+class Broken(FineTune):
+    def loss(self, batch):
+        raise KeyError("typo")
+
+
 def test_a_study_and_its_audit_give_the_same_results_in_copies(here, monkeypatch):
     original = {"config": "digits", "model": {"epochs": 3}, "network": {"hidden": [16]}}
     grid = Grid(
@@ -85,7 +91,7 @@ def test_a_study_and_its_audit_give_the_same_results_in_copies(here, monkeypatch
         methods={
             "DELETE": {"lr": 0.01, "epochs": 1},
             "FineTune": {"lr": 0.01, "epochs": 1},
-            "unstable": {"model": "NegGrad", "lr": 1e3, "batch_size": 4, "stop": False},
+            "broken": {"model": f"{__name__}.Broken", "lr": 0.01},
             "Retrain": {"curves": "accuracy"},
         },
         references=3,
@@ -94,7 +100,7 @@ def test_a_study_and_its_audit_give_the_same_results_in_copies(here, monkeypatch
     monkeypatch.setattr("vestige.reporting.study.render", lambda *_, **__: None)
     pools, submit = [], forking._submit
     monkeypatch.setattr(forking, "_submit", lambda *args: pools.append(1) or submit(*args))
-    assert [f["method"] for f in study(grid, "apart")["failures"]] == ["unstable"]
+    assert [f["error"] for f in study(grid, "apart")["failures"]] == ["KeyError('typo')"]
     assert len(pools) >= 4
     assert verify("apart/digits/seed-0/eight/Retrain").result == "match"
 

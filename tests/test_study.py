@@ -66,6 +66,7 @@ def test_a_study_shards_resumes_survives_a_failure_and_ranks(tmp_path, empty_cac
         assert [row["name"] for row in csv.DictReader(file)] == list(rows)
     assert r"idle\_5\%" in (out / "results.tex").read_text()
     assert "| 1 | DELETE |" in (out / "results.md").read_text("utf-8")
+    assert ", 2 diverged |" in (out / "results.md").read_text("utf-8")
     assert "&lt;b&gt;Mine" in (out / "report.html").read_text("utf-8")
     assert (out / "figures" / "illusion.pdf").exists()
 

@@ -193,9 +193,13 @@ class Cells:
         """One cell's failure, running out of memory included, must not cost the others."""
         try:
             yield
-        except (ValueError, RuntimeError) as error:
-            self.failures[name] = str(error)
-            print(f"  {name} failed: {error}", file=sys.stderr)
+        except OSError:
+            # A full disk, say, would fail them all.
+            raise
+        except Exception as error:
+            worded = isinstance(error, ValueError | RuntimeError)
+            self.failures[name] = str(error) if worded else repr(error)
+            print(f"  {name} failed: {self.failures[name]}", file=sys.stderr)
 
 
 def _serving(source: Source, kind: str) -> Methods:
