@@ -76,6 +76,9 @@ class EpochAudit(Callback):
         if self.monitor.audits[0] is self and not getattr(pl_module, "diverged", False):
             self.monitor.read(trainer.current_epoch + 1)
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.monitor.close()
+
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.monitor.audits[0] is self and trainer.state.fn != TrainerFn.FITTING:
             pl_module.log_dict(self.monitor.score(), sync_dist=True)
@@ -138,9 +141,14 @@ class Monitor:
             logger.log_metrics({"epoch": epoch, **metrics}, step=epoch)
             if isinstance(logger, TensorBoardLogger) and self.levels:
                 self._retrain_logger(logger).log_metrics(self.levels, step=epoch)
-                self._retrain_logger(logger).finalize("success")
+                self._retrain_logger(logger).experiment.flush()
         for audit in self.audits:
             audit.on_reading(self.trainer, epoch, metrics)
+
+    def close(self) -> None:
+        """An open logger keeps a thread, which would rule out forking."""
+        if beside := vars(self).pop("_beside", None):
+            beside.finalize("success")
 
     def _trainers_data(self) -> DataModule:
         own = self.trainer.datamodule  # type: ignore[attr-defined]
