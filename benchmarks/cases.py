@@ -280,7 +280,7 @@ def method(who, folder, name, config, **data_options):
     return clock | {"results": [test_accuracy(network, data)]}
 
 
-def conv_training(who, folder):
+def conv_training(who, folder, **fast):
     """On a GPU, the whole 50-epoch retrain; the baseline runs 3 epochs, and its time is scaled."""
     (data, recipe), clock = (
         setting(
@@ -293,10 +293,15 @@ def conv_training(who, folder):
     )
     data, epochs = data.forgetting(classes=[0]), 50 if GPU else 1
     recipe.trainer.update({"precision": "bf16-mixed"} if GPU else {})
-    recipe.model["epochs"] = epochs if who == "vestige" else min(epochs, 3)
+    recipe.model["epochs"] = min(epochs, 3) if who == "baseline" else epochs
     with clock.timing():
         if who == "vestige":
             network = trained(recipe, data)
+        elif who == "FastRetrain":
+            spec = {"class_path": "vestige.lightning_modules.FastRetrain", "init_args": fast}
+            module, fed = recipe.unlearner(spec, recipe.new_network(data, 0), data, 0)
+            fit(side_trainer(QUIET | recipe.trainer, ""), module, fed)
+            network = module.network.to(DEVICE)
         else:
             network = baseline.train(
                 plain_network(recipe, data), data, data.rows.retain, **recipe.model

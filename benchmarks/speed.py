@@ -65,7 +65,7 @@ CASES = {
         for name in ("FineTune", "NegGrad")
         for config, options in (("location30", {}), ("mnist", {"train_rows": 3000}))
     },
-    "conv-training": (cases.conv_training, BOTH, 0),
+    "conv-training": (cases.conv_training, BOTH + ("FastRetrain",) * cases.GPU, 0),
     "fast-recipe": (cases.fast_recipe, BOTH, 0),
     **{
         f"scale/{rows}": (partial(cases.audit_at_scale, rows=rows), BOTH[:1], 0)
