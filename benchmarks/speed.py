@@ -78,6 +78,9 @@ def in_child(name, who, folder, work):
     """Each contender gets a process and an empty cache of its own."""
     tempfile.tempdir = work
     os.environ["VESTIGE_CACHE"] = work
+    if who != "vestige" and not cases.GPU:
+        # Lightning sets this on import, and it slows each of Adam's steps. A rival would not have it.
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK")
     # Decoded data is shared, since loading is not what is timed.
     (Path(work) / "data").symlink_to(Path(work).parent)
     result = CASES[name][0](who, folder)

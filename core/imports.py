@@ -14,6 +14,7 @@ from .errors import InputError
 from .watching import listen
 
 MANIFEST = "manifest.json"
+RUN_KEYS = {"format", "identity", "command"}
 
 
 class CodeInRunFolder(ImportError):
@@ -78,9 +79,9 @@ def run_around(folder: Path) -> Path | None:
 
 
 def _is_run(folder: Path) -> bool:
+    file = folder / MANIFEST
     try:
-        return {"format", "identity", "command"} <= set(
-            json.loads((folder / MANIFEST).read_bytes())
-        )
+        # Opening is watched, which makes it slow for the thousands of folders that have none.
+        return file.is_file() and RUN_KEYS <= set(json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError):
         return False

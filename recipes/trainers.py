@@ -255,6 +255,9 @@ def _planned_once(options: dict[str, Any]) -> Trainer:
 def _trainer(options: dict[str, Any], bar: EpochBar | None) -> Trainer:
     for library in ("pytorch", "fabric"):
         logging.getLogger(f"lightning.{library}").setLevel(logging.WARNING)
+    if not torch.cuda.is_available():
+        # Lightning sets this. Adam would then search for a GPU's driver at every step.
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     callbacks = as_list(options.get("callbacks"))
     wanted = options.get("enable_progress_bar") is not False
     if bar and wanted and not any(isinstance(c, ProgressBar) for c in callbacks):
