@@ -17,5 +17,6 @@ def machine(recipe: Training, options: dict[str, Any]) -> dict[str, str]:
         "devices": str(placement(options)[1]),
         "processor": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
         "threads": str(torch.get_num_threads()),
+        "algorithms": "deterministic" if torch.are_deterministic_algorithms_enabled() else "any",
     }
     return own | library_versions(recipe.modules())

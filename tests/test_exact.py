@@ -113,6 +113,19 @@ def test_an_edited_ledger_is_found_even_under_new_hashes(capsys, refused):
     assert "ledger.jsonl" in not_verified(capsys, "runs/2")
 
 
+def test_a_deterministic_retrain_is_repeated_with_the_same_algorithms(monkeypatch, request):
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    start(BUILT_IN)
+    forget(1, "c1", options="--trainer.deterministic true")
+    torch.use_deterministic_algorithms(False)
+    seen = []
+    monkeypatch.setattr(
+        Retrain, "end_epoch", lambda _: seen.append(torch.are_deterministic_algorithms_enabled())
+    )
+    assert verify("runs/1").result == "match"
+    assert set(seen) == {True}
+
+
 def test_what_cannot_repeat_is_not_called_a_match_or_a_forgery(capsys, refused):
     start("--recipe own_recipes.Unseeded")
     assert forget(1, "c1")["verdict"] == "exact"

@@ -40,6 +40,8 @@ def verify(
     options = placed(trainer or {})
     if manifest.machine.get("device") == "cpu":
         options = {"accelerator": "cpu"} | options
+    if manifest.machine.get("algorithms") == "deterministic":
+        options["deterministic"] = "warn"
     if placement(options)[1] > 1:
         raise InputError("verify trains on one device. Leave out --trainer.devices.")
     if problems := _of_files(opened) or _of_ledger(opened):
@@ -135,7 +137,8 @@ def _of_training(trained: Trained, options: dict[str, Any]) -> Verification:
     if again()[0] != first:
         reason = (
             f"{rows} gave another model each time, so this training does not repeat to the bit. "
-            "Seed all of it from `seed`, and on a GPU use deterministic algorithms."
+            "Seed all of it from `seed`. On a GPU, retrain with --trainer.deterministic true, or "
+            "have your own recipe call torch.use_deterministic_algorithms."
         )
         return Verification("unrepeatable", [reason])
     edited = manifest.start and manifest.start.code != recipe.code_hash()
