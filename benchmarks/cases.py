@@ -4,6 +4,7 @@ import copy
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import baseline
@@ -18,6 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from vestige import configs, datamodules, lightning_modules
 from vestige.auditing.metrics import Diagnostics, accuracy_metrics
 from vestige.callbacks import History, MembershipAudit
+from vestige.core.forking import forked
 from vestige.core.settings import instantiate
 from vestige.datamodules import DataModule, Records, Request
 from vestige.datamodules.eval_sets import eval_set_of
@@ -155,15 +157,8 @@ def protocol(who, folder, config, **options):
                 start = audited(lightning_modules.NegGrad(target, lr=0.0, epochs=1), data, shadows)[
                     0
                 ]
-            ends = []
-            for name, lr in RATES.items():
-                spec = yaml.safe_load(configs.find(f"mia-defence/{name.lower()}").read_text())[
-                    "model"
-                ]
-                method = instantiate(
-                    spec, lightning_modules.Unlearner, copy.deepcopy(target), lr=lr
-                )
-                ends.append(audited(method, data, shadows)[-1])
+            # As a study runs them.
+            ends = list(forked([partial(last_epoch, n, target, data, shadows) for n in RATES]))
         else:
             target = baseline.train(
                 plain_network(recipe, data), data, whole.rows.train, **recipe.model
@@ -182,6 +177,12 @@ def protocol(who, folder, config, **options):
             ]
             ends = [curve[-1] for curve in curves]
     return clock | {"results": [start[0], *(end[-1] for end in ends)]}
+
+
+def last_epoch(name, target, data, shadows):
+    spec = yaml.safe_load(configs.find(f"mia-defence/{name.lower()}").read_text())["model"]
+    method = instantiate(spec, lightning_modules.Unlearner, copy.deepcopy(target), lr=RATES[name])
+    return audited(method, data, shadows)[-1]
 
 
 def audited(method, data, shadows):

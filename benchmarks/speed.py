@@ -79,7 +79,7 @@ def in_child(name, who, folder, work):
     tempfile.tempdir = work
     os.environ["VESTIGE_CACHE"] = work
     if who != "vestige" and not cases.GPU:
-        # Lightning sets this on import, and it slows each of Adam's steps. A rival would not have it.
+        # Importing Lightning sets this, and it would slow each of a rival's Adam steps.
         os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK")
     # Decoded data is shared, since loading is not what is timed.
     (Path(work) / "data").symlink_to(Path(work).parent)

@@ -82,6 +82,6 @@ def _is_run(folder: Path) -> bool:
     file = folder / MANIFEST
     try:
         # Opening is watched, which makes it slow for the thousands of folders that have none.
-        return file.is_file() and RUN_KEYS <= set(json.loads(file.read_bytes()))
+        return file.is_file() and set(json.loads(file.read_bytes())) >= RUN_KEYS
     except (OSError, ValueError, TypeError):
         return False

@@ -60,23 +60,21 @@ def comparisons(folder: Path, outcomes: list[dict[str, Any]]) -> list[dict[str, 
 def _rows(seeds: list[tuple[dict[str, Any], Report]]) -> list[dict[str, Any]]:
     samples: dict[str, list[Scored]] = defaultdict(list)
     for outcome, report in seeds:
-        level, named = over_retrains(report)[0], {c.name: c for c in report.candidates}
+        level = over_retrains(report)[0]
         if level:
             samples["references"].append(Scored(metrics=level | {"cost": 1.0}))
         samples["original"].append(report.controls[0])
-        for name, entry in named.items():
-            if name in outcome["budgets"].values():
-                continue
+        for entry in report.candidates:
             extra = {"seconds": entry.cost.seconds or 0.0}
             if entry.cost.share_of_retrain is not None:
                 extra["cost"] = entry.cost.share_of_retrain
             if level.get("accuracy/test"):
                 extra["utility"] = entry.metrics.get("accuracy/test", 0) / level["accuracy/test"]
-            rival = named.get(outcome["budgets"].get(name), Scored()).metrics
-            extra |= {f"same_budget/{k.removeprefix('accuracy/')}": v for k, v in rival.items()}
+            if entry.name in outcome["budgets"]:
+                extra["same_budget/test"] = outcome["budgets"][entry.name]
             compared = [key for key in DISTANCE[report.request.kind] if key in level]
             extra["distance"] = sum(abs(entry.metrics.get(k, 1e3) - level[k]) for k in compared)
-            samples[name].append(entry.updated(metrics=entry.metrics | extra))
+            samples[entry.name].append(entry.updated(metrics=entry.metrics | extra))
     rows = [_over_seeds(name, entries) for name, entries in samples.items()]
     ranked = sorted((row for row in rows if row["name"] not in YARDSTICKS), key=_merit)
     return [row | {"rank": None} for row in rows if row["name"] in YARDSTICKS] + [

@@ -12,6 +12,7 @@ from vestige import configs
 from vestige.auditing.metrics import Diagnostics
 from vestige.evaluation.grid import Grid, merged
 from vestige.store import cache
+from vestige.workflows import audit
 from vestige.workflows.study import plan, study
 
 STUDY = {
@@ -60,6 +61,11 @@ def test_a_study_shards_resumes_survives_a_failure_and_ranks(tmp_path, empty_cac
     a, b = (report["candidates"][0]["metrics"]["lpr/gap"] for report in reports)
     assert rows["DELETE"]["mean"]["lpr/gap"] == pytest.approx((a + b) / 2)
     assert rows["DELETE"]["spread"]["lpr/gap"] == pytest.approx(abs(a - b) / 2**0.5)
+    cell = out / "digits" / "seed-0" / "eight"
+    rivals = audit(list(cell.glob("Retrain, *")), tmp_path / "rivals", references=0, html=False)
+    budgets = json.loads((cell / "outcome.json").read_text())["budgets"]
+    audited = {c["metrics"]["accuracy/test"] for c in rivals["candidates"]}
+    assert sorted(set(budgets.values())) == pytest.approx(sorted(audited))
     assert 0.3 < rows["DELETE"]["mean"]["same_budget/test"] <= 1
 
     with (out / "results.csv").open() as file:
@@ -69,6 +75,14 @@ def test_a_study_shards_resumes_survives_a_failure_and_ranks(tmp_path, empty_cac
     assert ", 2 diverged |" in (out / "results.md").read_text("utf-8")
     assert "&lt;b&gt;Mine" in (out / "report.html").read_text("utf-8")
     assert (out / "figures" / "illusion.pdf").exists()
+
+
+def test_the_riskiest_rows_get_a_retrain_of_the_same_cost(original, tmp_path):
+    methods, requests = {"FineTune": {"lr": 0.01, "epochs": 1}}, {"risky": {"riskiest": 0.05}}
+    options = {"references": 1, "curves": "accuracy", "pages": False}
+    found = study(Grid(original=original, requests=requests, methods=methods, **options), tmp_path)
+    assert not found["failures"]
+    assert found["tables"][0]["rows"][-1]["mean"]["same_budget/test"] > 0.3
 
 
 def test_a_method_is_qualified_on_an_existing_model_and_then_reused(original, tmp_path):

@@ -16,13 +16,15 @@ from ..core.errors import InputError, RunError
 from ..core.forking import forked
 from ..core.settings import Spec, class_path, import_class, instantiate, plain
 from ..datamodules import DataModule
+from ..datamodules.eval_sets import eval_set_of
 from ..evaluation.grid import Grid, Source, merged, method_of
+from ..evaluation.preflight import accuracy_on
 from ..evaluation.shadows import SHADOWS
 from ..lightning_modules import Retrain, Unlearner
 from ..lightning_modules.cost import row_flops
 from ..recipes import BuiltInTraining
 from ..recipes.trained import Trained
-from ..recipes.trainers import placement
+from ..recipes.trainers import device_for, placement
 from ..store.files import read_json, write_json
 from ..store.hashing import derive_seed
 from ..store.run import LOCK, Run
@@ -109,18 +111,16 @@ class Cells:
             return
         print(f"{self.source.name}, seed {self.source.seed}, {self.request}", file=sys.stderr)
         self.failures: dict[str, str] = {}
-        budgets: dict[str, str] = {}
+        budgets: dict[str, float] = {}
         outcome: dict[str, Any] = {"report": None}
         with self._surviving("all"):
             parent = self.parent = self.parent or self._original()
             methods = _serving(self.source, self.grid.request(self.request, 0).kind)
             built_in = isinstance(parent.recipe, BuiltInTraining)
             small = built_in and row_flops(parent.network(), parent.data) <= SMALL_ROW_FLOPS
-            # The first run trains the references.
-            runs = self._run_all(methods, folder, overlap=small, here=1)
+            runs = self._run_all(methods, folder, overlap=small)
             if built_in:
-                budgets, retrains = self._same_budgets(runs)
-                runs |= self._run_all(retrains, folder, overlap=small, here=0)
+                budgets = self._same_budgets(runs, folder, overlap=small)
             page = self.grid.pages and self.source.seed == self.grid.seeds[0]
             # A method that failed last time and ran now makes this another audit.
             out = folder / (f"audit-of-{len(runs)}" if self.failures else "audit")
@@ -132,18 +132,27 @@ class Cells:
             folder / OUTCOME, about | outcome | {"budgets": budgets, "failures": self.failures}
         )
 
-    def _same_budgets(self, runs: dict[str, Run]) -> tuple[dict[str, str], Methods]:
-        """The name of the retrain that costs what each run did, and those retrains."""
-        names, retrains = {}, {}
+    def _same_budgets(self, runs: dict[str, Run], folder: Path, overlap: bool) -> dict[str, float]:
+        """For each run, the test accuracy of a retrain that costs as much."""
+        labels, retrains = {}, {}
         for name, run in runs.items():
             if name not in self.failures and run.manifest.method["class_path"] != RETRAIN:
                 epochs = self._budget(run)
-                names[name] = label = f"Retrain, {epochs} epoch{'s' * (epochs > 1)}"
+                labels[name] = label = f"Retrain, {epochs} epoch{'s' * (epochs > 1)}"
                 spec = {"class_path": RETRAIN, "init_args": {"epochs": epochs, "stop_after": None}}
-                retrains[label] = spec, {"curves": "accuracy", "references": 0}
-        return names, retrains
+                retrains[label] = spec, {"curves": "accuracy"}
+        done = self._run_all(retrains, folder, overlap)
+        found = {label: self._test_accuracy(run) for label, run in done.items()}
+        return {name: found[label] for name, label in labels.items() if label in found}
 
-    def _run_all(self, methods: Methods, folder: Path, overlap: bool, here: int) -> dict[str, Run]:
+    def _test_accuracy(self, run: Run) -> float:
+        """On the rows that the audit gives the methods' for."""
+        trained = Trained.open(run.path)
+        eval_set, network = eval_set_of(trained.data, "audit"), trained.network()
+        rows = eval_set.rows[eval_set.test]
+        return accuracy_on(network.to(device_for(self.trainer)), trained.data, rows)
+
+    def _run_all(self, methods: Methods, folder: Path, overlap: bool) -> dict[str, Run]:
         def attempt(name: str) -> tuple[Run | None, str | None]:
             run, (spec, options) = None, methods[name]
             with self._surviving(name):
@@ -152,6 +161,8 @@ class Cells:
                     raise RunError(run.manifest.stop_reason)
             return run, self.failures.get(name)
 
+        # The first run trains the references on all cores, unless some run can do without them.
+        here = int(not any(self._stands_alone(*method) for method in methods.values()))
         results = forked([partial(attempt, name) for name in methods], overlap, here)
         found = dict(zip(methods, results, strict=True))
         self.failures |= {name: why for name, (_, why) in found.items() if why is not None}
@@ -169,7 +180,8 @@ class Cells:
     def _unlearn(self, spec: dict[str, Any], out: Path, **options: Any) -> Run:
         assert self.parent is not None
         request = self.grid.request(self.request, self.source.seed)
-        options = {"curves": self.grid.curves, "references": self.grid.references, **options}
+        references = None if self._stands_alone(spec, options) else self.grid.references
+        options = {"curves": self.grid.curves, "references": references, **options}
         if not self.grid.refit_statistics:
             spec = merged(spec, {"init_args": {"refit_statistics": False}})
         seed = self.source.seed
@@ -177,6 +189,11 @@ class Cells:
             # From the original's first weights, a retrain would resemble it more than others do.
             seed = derive_seed(seed, "retrain") % 2**31
         return unlearn(self.parent, spec, request, out, seed=seed, **options, **self._shared())
+
+    def _stands_alone(self, spec: Spec, options: dict[str, Any]) -> bool:
+        """An exact method needs references only for its curves."""
+        curves = options.get("curves", self.grid.curves)
+        return import_class(spec["class_path"], Unlearner).exact and curves == "accuracy"
 
     def _budget(self, run: Run) -> int:
         """The whole epochs of retraining nearest to what the run cost."""
