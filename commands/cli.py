@@ -3,6 +3,7 @@
 import logging
 import re
 from argparse import ArgumentError
+from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from jsonargparse import ActionYesNo, Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from .. import configs, networks
+from .. import configs, datamodules, lightning_modules, networks, recipes
 from ..core.errors import InputError
 from ..networks.building import FROM_DATA
 from ..recipes.trainers import DEFAULTS, refuse_spare_task
@@ -24,8 +25,10 @@ UNDUMPED = "Unable to serialize instance"
 # The parser lists every type that it tried, most of which no user meant.
 NOISE = re.compile(
     r"(- )?Does not validate against any of the Union subtypes|Subtypes: .*|Errors:"
-    r"|- Expected a (<class 'NoneType'>|path but .*)|Given value type: .*"
+    r"|- Expected a (<class 'NoneType'>|path but .*)|Given value type: .*|Given value: NestedArg.*"
 )
+UNKNOWN = re.compile(r'Parser key "(\w+)":.* Expected a dot import path string: (\w+)')
+SHIPPED = {"data": datamodules, "model": lightning_modules, "network": networks, "recipe": recipes}
 
 
 class Command(LightningCLI):
@@ -72,8 +75,7 @@ class Command(LightningCLI):
             self.given = self._plain(parser.parse_args(silent, defaults=False))
             self.config = parser.parse_args([*self.presets(self.given), *self.args])
         except ArgumentError as error:
-            cause = " ".join(NOISE.sub("", str(error)).split())
-            raise InputError(f"{cause[:600]} (see `{parser.prog} --help`)") from error
+            raise InputError(f"{_cause(error)} (see `{parser.prog} --help`)") from error
 
     def instantiate_classes(self) -> None:
         self.options = self._plain(self.config)
@@ -106,6 +108,15 @@ class Command(LightningCLI):
         # By position, since jsonargparse renamed `skip_none` to `skip_unset`.
         dumped = self.parser.dump(config, "yaml", False, skip_validation=True)
         return _without_objects(yaml.safe_load(dumped))
+
+
+def _cause(error: ArgumentError) -> str:
+    cause = " ".join(NOISE.sub("", str(error)).split())
+    if not ((found := UNKNOWN.match(cause)) and found[1] in SHIPPED):
+        return cause[:600]
+    close = get_close_matches(found[2], SHIPPED[found[1]].__all__, 1)
+    advice = f"Did you mean {close[0]}?" if close else "Name a class of your own as module.Name."
+    return f"There is no --{found[1]} {found[2]}. {advice}"
 
 
 def _without_objects(value: Any) -> Any:

@@ -150,7 +150,8 @@ def faults_of(network: nn.Module, outputs: Outputs, auditor: Auditor) -> list[Fa
     if outcome.old_statistics or _keeps_statistics(network, auditor):
         reason = (
             "Its BatchNorm statistics were not computed anew from the retained rows, and may "
-            "hold the forgotten ones. Unlearn again with the default --model.refit_statistics."
+            "hold the forgotten ones. Compute them anew, as Vestige's methods do under the "
+            "default --model.refit_statistics."
         )
         found.append(("inconclusive", reason))
     found += _preprocessing_faults(network, auditor.data)

@@ -160,6 +160,8 @@ def test_bad_requests_are_refused_before_any_work(original, tmp_path, refused, o
         ("--config digits --network os.system", "os.system"),
         ("--config digits --layers [nope]", "no layer 'nope'"),
         ("", "--data is missing"),
+        ("--data Digit", "There is no --data Digit. Did you mean Digits?"),
+        ("--config digits --network Zzz", "Name a class of your own as module.Name"),
     ],
 )
 def test_bad_training_input_is_refused(tmp_path, refused, options, cause):

@@ -214,7 +214,7 @@ class Cells:
             # A full disk, say, would fail them all.
             raise
         except Exception as error:
-            worded = isinstance(error, ValueError | RuntimeError)
+            worded = isinstance(error, InputError | RunError)
             self.failures[name] = str(error) if worded else repr(error)
             print(f"  {name} failed: {self.failures[name]}", file=sys.stderr)
 
