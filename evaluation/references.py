@@ -153,10 +153,14 @@ def _train(recipe: Training, group: list[Job], options: dict[str, Any], name: st
     with ExitStack() as locks:
         for job in group:
             locks.enter_context(cache.lock("models", job.key))
-        missing, scratch = _to_train(group), set[str]()
-        with opened_files(scratch) as opened:
-            for result in recipe.train(missing, options, name) if missing else ():
-                _store(recipe, result, dict(opened), missing)
+        if not (missing := _to_train(group)):
+            return True
+        with opened_files(scratch := set[str]()) as opened:
+            results = list(recipe.train(missing, options, name))
+            sources = list(map(str, among(opened, missing[0].data.sources())))
+            files = {"opened": sources, "read": users_files(opened)}
+            for result in results:
+                _store(recipe, result, files, missing)
     return all(Path(file).is_relative_to(cache.root()) for file in scratch)
 
 
@@ -171,12 +175,11 @@ def _to_train(group: list[Job]) -> list[Job]:
     ]
 
 
-def _store(recipe: Training, result: Result, opened: Opened, together: list[Job]) -> None:
+def _store(recipe: Training, result: Result, files: dict[str, Any], together: list[Job]) -> None:
     def build(folder: Path) -> str:
         recipe.save(result.network, folder)
         about = {"seconds": result.seconds, "stack": [j.seed for j in together if result.stacked]}
-        sources = list(map(str, among(opened, result.job.data.sources())))
-        write_json(folder / "cost.json", about | {"opened": sources, "read": users_files(opened)})
+        write_json(folder / "cost.json", about | files)
         return result.job.data.records.fingerprint
 
     cache.fetch("models", result.job.key, build)
