@@ -281,7 +281,7 @@ def method(who, folder, name, config, **data_options):
     return clock | {"results": [test_accuracy(network, data)]}
 
 
-def conv_training(who, folder, **fast):
+def conv_training(who, folder):
     """On a GPU, the whole 50-epoch retrain; the baseline runs 3 epochs, and its time is scaled."""
     (data, recipe), clock = (
         setting(
@@ -299,7 +299,7 @@ def conv_training(who, folder, **fast):
         if who == "vestige":
             network = trained(recipe, data)
         elif who == "FastRetrain":
-            spec = {"class_path": "vestige.lightning_modules.FastRetrain", "init_args": fast}
+            spec = {"class_path": "vestige.lightning_modules.FastRetrain"}
             module, fed = recipe.unlearner(spec, recipe.new_network(data, 0), data, 0)
             fit(side_trainer(QUIET | recipe.trainer, ""), module, fed)
             network = module.network.to(DEVICE)

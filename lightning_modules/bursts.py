@@ -4,7 +4,7 @@ Lightning's work around a step costs as much as a small network's whole step, an
 step's kernels costs a GPU more than running them.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -63,20 +63,6 @@ class Bursts:
     def __iter__(self) -> Iterator[Burst]:
         batches = iter(self.loader)
         return (Burst(islice(batches, STEPS)) for _ in range(len(self)))
-
-
-def graph_of(works: Iterable[Callable[[], object]]) -> torch.cuda.CUDAGraph:
-    """A CUDA graph in which these independent works overlap. Capturing runs none of them."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        main, branches = torch.cuda.current_stream(), [(w, torch.cuda.Stream()) for w in works]
-        for work, stream in branches:
-            stream.wait_stream(main)
-            with torch.cuda.stream(stream):
-                work()
-        for _, stream in branches:
-            main.wait_stream(stream)
-    return graph
 
 
 class Backward:

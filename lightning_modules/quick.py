@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch import Tensor, nn
 from ..datamodules import DataModule, Pass, Split
 from ..networks.running import call, device_of, evaluating
 from ..networks.taps import INPUT, find_head, hooked, weighted_layers
-from .bursts import graph_of
 from .classifier import Optimizer
 from .cost import row_flops
 from .gradient_unlearner import GradientUnlearner
@@ -146,39 +144,17 @@ class QuickUnlearner(GradientUnlearner):
                 walks += [Pass(some, self._batch, shuffle=False, augment=augment)] * bool(len(some))
         return walks
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        self._stride = torch.zeros((), device=self.device)
-        self._moves: torch.cuda.CUDAGraph | None = None
-
-    def on_train_end(self) -> None:
-        super().on_train_end()
-        self._moves = None
-
     @torch.no_grad()
     def after_step(self) -> None:
-        self._stride.fill_(self.stride * self._left())
-        moves = [partial(self._move, name) for name in self.hidden]
-        # A replayed backward pass leaves the gradients in the same tensors at every step.
-        if moves and self._backward and self._backward.graph:
-            self._moves = self._moves or graph_of(moves)
-            self._moves.replay()
-        else:
-            for move in moves:
-                move()
+        for name, weight in self.hidden.items():
+            if (gradient := weight.grad) is not None:
+                gradient.add_(weight, alpha=self.weight_decay)
+                momentum = self.resumed(f"momentum/{name}").mul_(MOMENTUM).add_(gradient)
+                direction = orthogonalised(gradient.add(momentum, alpha=MOMENTUM).flatten(1))
+                step = resize(direction, self.stride * self._left() * weight.norm())
+                weight.sub_(step.reshape(weight.shape))
         self.resume_state["steps"] += 1
         self.set_rate()
-
-    def _move(self, name: str) -> None:
-        weight = self.hidden[name]
-        if (gradient := weight.grad) is not None:
-            gradient.add_(weight, alpha=self.weight_decay)
-            momentum = self.resumed(f"momentum/{name}").mul_(MOMENTUM).add_(gradient)
-            update = gradient.add(momentum, alpha=MOMENTUM).flatten(1)
-            if self.trainer.precision == "bf16-mixed":
-                update = update.bfloat16()
-            step = resize(orthogonalised(update).to(weight), self._stride * weight.norm())
-            weight.sub_(step.reshape(weight.shape))
 
     @property
     def _batch(self) -> int:

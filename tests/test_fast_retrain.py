@@ -15,7 +15,6 @@ from vestige.lightning_modules import FastRetrain, Retrain
 from vestige.lightning_modules.cost import Counter, Outline
 from vestige.lightning_modules.quick import orthogonalised, orthogonalising_flops
 from vestige.networks import MLP, SixConv
-from vestige.recipes import trainers
 
 REQUEST = Digits().forgetting(fraction=0.05)
 DATA = (
@@ -47,18 +46,6 @@ def test_it_beats_the_recipe_cut_short_within_a_third_of_the_operations():
     assert fast.meter.flops <= 0.33 * outline.flops(fast.network, REQUEST)
     ours, theirs = (accuracy_on(one.network, REQUEST, REQUEST.rows.test) for one in (fast, short))
     assert ours > max(0.93, theirs)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_replayed_moves_give_the_weights_of_single_steps():
-    single, burst = (FastRetrain(conv(), sweeps=1, batch_size=64, seed=0) for _ in "ab")
-    fit(single, REQUEST, accelerator="cuda", deterministic=True)
-    trainers.fit(
-        trainers.side_trainer({"accelerator": "cuda", "deterministic": True}, ""), burst, REQUEST
-    )
-    torch.use_deterministic_algorithms(False)
-    assert burst.hidden
-    assert same(state(single.network), state(burst.network), 1e-4)
 
 
 def test_a_dense_network_is_not_worth_orthogonalising():
