@@ -224,7 +224,7 @@ class Auditor:
     ) -> Iterable[Outputs]:
         """Each network is made, observed and let go."""
         jobs = [lambda key=key: self._examined(network_at(key)) for key in keys]
-        # The first of all finds the taps, fits the forest and runs the frozen layers.
+        # The first of all finds the taps and fits the forest.
         found = forked(jobs, self.forks, here=int(self._any_network is None))
         return Progress(found, "Scoring", total=len(jobs), unit=" models")
 

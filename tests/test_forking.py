@@ -10,12 +10,14 @@ from multiprocessing import get_context
 import psutil
 import pytest
 import torch
+from helpers import vestige
 
 from vestige.core import forking
 from vestige.core.forking import forked
 from vestige.evaluation.grid import Grid
 from vestige.evaluation.repeating import threads
 from vestige.lightning_modules import FineTune
+from vestige.networks import prefix
 from vestige.workflows import verify
 from vestige.workflows.study import study
 
@@ -116,3 +118,17 @@ def test_a_study_and_its_audit_give_the_same_results_in_copies(here, monkeypatch
         for one, other in zip(apart[kind], together[kind], strict=True):
             assert one.get("verdict") == other.get("verdict")
             assert one["metrics"] == pytest.approx(other["metrics"], abs=0.03)
+
+
+def test_an_audit_runs_frozen_layers_in_no_further_process(here, monkeypatch):
+    training = "--config digits --network SixConv --network.channels [16,32] --model.epochs 1"
+    assert vestige("train", training, "--freeze [stages] --attest random --out a") == 0
+    assert vestige("unlearn --original a --forget.fraction 0.02 --out b") == 0
+    run = prefix.Shortcut.run
+    monkeypatch.setattr(
+        prefix.Shortcut,
+        "run",
+        lambda *args, **more: (here / f"{os.getpid()}.ran").touch() or run(*args, **more),
+    )
+    assert vestige("audit b --html false --references 3 --out c") == 0
+    assert [file.stem for file in here.glob("*.ran")] == [str(os.getpid())]

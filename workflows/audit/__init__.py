@@ -24,6 +24,7 @@ from ...evaluation.report import Judged
 from ...evaluation.start import start_of
 from ...lightning_modules.outcome import Outcome
 from ...networks import preprocessing_of
+from ...networks.frozen import frozen_layers
 from ...recipes import BuiltInTraining
 from ...recipes.choice import check_metric
 from ...recipes.trained import describe
@@ -101,6 +102,7 @@ def audit(
             # The other ranks were only there to train their share.
             return {}
         networks = extra.Networks(retrains)
+        trained = original or case.candidates[0].network
         auditor = Auditor(dataset, original, networks, shadows, device, diagnostics, margin)
         auditor = replace(
             auditor,
@@ -109,14 +111,14 @@ def audit(
             metric=metric or recipe.metric,
             cached=True,
             described=True,
-            # A user's own recipe may call libraries that do not survive a fork.
-            forks=isinstance(recipe, BuiltInTraining),
+            # A user's own recipe may call libraries that do not survive a fork. A copy has fewer
+            # threads, which round differently, so it would run frozen layers again.
+            forks=isinstance(recipe, BuiltInTraining) and not frozen_layers(trained),
             sweeps=outline.sweeps if (outline := recipe.outline(dataset)) else None,
             original_is_plain=case.original_is_plain,
             hint=": raise --max_references" if references == "auto" else ": try --references auto",
         )
         outputs = auditor.observe_all({c.name: c.network for c in case.candidates})
-        trained = original or case.candidates[0].network
         start = start_of(recipe, dataset, trained, device, attest)
         # The references come from the same recipe, so most doubts about a retrain are theirs too.
         doubts = [start.doubt, *(d for c in case.candidates for d in c.doubts(attest))]
