@@ -70,7 +70,6 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page, target)
             if anchor:
                 titles = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
-                assert anchor in [title.lower().replace(" ", "-") for title in titles], (
-                    page,
-                    anchor,
-                )
+                # As GitHub makes them: without punctuation.
+                anchors = [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+                assert anchor in anchors, (page, anchor)
